@@ -1,0 +1,157 @@
+//! The engine's side of the network: what it is told, what it hands over, and how much at a time.
+
+use std::collections::BTreeMap;
+
+use crate::ids::{ConversationId, LogId};
+use crate::ranges::Indices;
+use crate::{Timestamp, Topic};
+
+/// The window: no more is sealed while this many bytes, or envelopes, await their outcome.
+const WINDOW_BYTES: usize = 2 << 20;
+const WINDOW_ENVELOPES: usize = 32;
+
+/// How far an envelope can get just now.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Reach {
+    /// Nobody would get it.
+    #[default]
+    Nowhere,
+    /// A relay or this node's own archive would take it, but no other node can confirm that.
+    Relay,
+    /// Another node's store would take it, and can be asked whether it did.
+    Store,
+}
+
+/// How much of what passed in our absence has been read.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum History {
+    /// Too little to write by: the roster may have changed, or this home may be an old copy.
+    #[default]
+    Unread,
+    /// Enough to write by, but what looks missing may still come.
+    Partial,
+    /// Catch-up is over: what is missing now is really missing.
+    Complete,
+}
+
+/// The state of the network, as far as the engine cares.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Network {
+    /// How far an envelope can get.
+    pub reach: Reach,
+    /// How far catch-up has come.
+    pub history: History,
+    /// This node asks for its own topics only.
+    pub light: bool,
+}
+
+/// Names one attempt to publish.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Ticket(u64);
+
+/// An envelope to publish. Every ticket must get one [`Outcome`].
+#[derive(Clone, Debug)]
+pub struct Publish {
+    /// For reporting the outcome.
+    pub ticket: Ticket,
+    /// Where it goes.
+    pub topic: Topic,
+    /// The Waku timestamp, to the millisecond. The seal covers it.
+    pub timestamp: Timestamp,
+    /// The Waku payload.
+    pub payload: Vec<u8>,
+}
+
+/// What became of an envelope.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    /// Read back from another node's store.
+    Stored,
+    /// Handed over, but not seen in any other node's store.
+    Unconfirmed,
+    /// Nobody took it.
+    Failed,
+}
+
+/// Blocks of our own log that wait for an outcome.
+pub(crate) struct Consignment {
+    pub(crate) conversation: ConversationId,
+    pub(crate) log: LogId,
+    pub(crate) indices: Indices,
+}
+
+#[derive(Default)]
+pub(crate) struct Carrier {
+    pub(crate) network: Network,
+    /// The steady time at which `network.history` last became complete.
+    pub(crate) settled_at: u64,
+    /// When `network.reach` last became nowhere, on both clocks.
+    pub(crate) cut_off: Option<crate::Now>,
+    /// The process is about to exit, so nothing waits for its timer.
+    pub(crate) hurried: bool,
+    pub(crate) paused_until: u64,
+    pub(crate) ready: Vec<Publish>,
+    flights: BTreeMap<Ticket, (usize, Option<Consignment>)>,
+    bytes: usize,
+    tickets: u64,
+}
+
+impl Carrier {
+    pub(crate) fn is_open(&self, steady: u64) -> bool {
+        self.network.reach > Reach::Nowhere
+            && self.network.history > History::Unread
+            && steady >= self.paused_until
+    }
+
+    pub(crate) fn is_settled(&self) -> bool {
+        self.network.reach > Reach::Nowhere && self.network.history == History::Complete
+    }
+
+    pub(crate) fn has_room(&self) -> bool {
+        self.bytes < WINDOW_BYTES && self.flights.len() < WINDOW_ENVELOPES
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.flights.is_empty()
+    }
+
+    pub(crate) fn publish(
+        &mut self,
+        topic: Topic,
+        timestamp: Timestamp,
+        payload: Vec<u8>,
+        consignment: Option<Consignment>,
+    ) {
+        self.tickets += 1;
+        let ticket = Ticket(self.tickets);
+        self.bytes += payload.len();
+        self.flights.insert(ticket, (payload.len(), consignment));
+        self.ready.push(Publish { ticket, topic, timestamp, payload });
+    }
+
+    pub(crate) fn land(&mut self, ticket: Ticket) -> Option<Consignment> {
+        let (bytes, consignment) = self.flights.remove(&ticket)?;
+        self.bytes -= bytes;
+        consignment
+    }
+}
+
+/// The earliest of the times at which something is to be done.
+#[derive(Clone, Copy)]
+pub(crate) struct Alarm(pub(crate) u64);
+
+impl Alarm {
+    pub(crate) const NEVER: Self = Self(u64::MAX);
+
+    /// Whether `time` has come. If it has not, the alarm is set for it.
+    pub(crate) fn is_due(&mut self, time: u64, steady: u64) -> bool {
+        if time > steady {
+            self.set(time);
+        }
+        time <= steady
+    }
+
+    pub(crate) fn set(&mut self, time: u64) {
+        self.0 = self.0.min(time);
+    }
+}

@@ -1,0 +1,364 @@
+//! The roster's changes: the owner writes them to the control log, and everyone, the owner included,
+//! applies them in that order.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+
+use super::charter::{EpochKey, Era, MOST_STEPS, Member, Removal, Roster};
+use super::pair::Pair;
+use super::settings::Agreed;
+use super::{Charter, Conversation, Kind, Role};
+use crate::block::{Header, Mark, Position, Shape};
+use crate::error::{check_channel_name, check_member_name};
+use crate::identity::{Identity, PublicIdentity};
+use crate::ids::{CONTROL, CONTROL_LOG, ChannelId, ConversationId, Epoch, LogId, MAIN, MemberId, OWNER};
+use crate::noise::Side;
+use crate::rows::Row;
+use crate::secret::ExchangeKey;
+use crate::storage::Stored;
+use crate::window::day_of;
+use crate::{Context, Error, Event, InviteId, Refusal, Secret, StorageError, Timestamp, TopicSettings, codec, limits};
+
+#[derive(Serialize, Deserialize)]
+enum Decree {
+    Admit { id: MemberId, name: String, identity: PublicIdentity, role: Role },
+    /// A new era's seed, wrapped for each member that stays.
+    Rekey { removed: Option<(MemberId, Vec<(LogId, u64)>)>, ephemeral: ExchangeKey, wraps: Vec<(MemberId, ByteBuf)> },
+    AddChannel { name: String, settings: TopicSettings },
+}
+
+/// What a joiner starts from.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Welcome {
+    kind: Kind,
+    pub(crate) me: MemberId,
+    roster: Roster,
+    control: Mark,
+    settings: Vec<(ChannelId, Agreed)>,
+    era: Era,
+    key: EpochKey,
+}
+
+impl Welcome {
+    /// Whether it is for us, from the owner, and within the limits that we hold decrees to.
+    pub(crate) fn is_sound(&self, ours: &PublicIdentity, inviter: &ExchangeKey) -> bool {
+        let Roster { members, channels, epoch, .. } = &self.roster;
+        let channel_ids = CONTROL..MAIN + 1 + channels.len().min(limits::CHANNELS - 1) as ChannelId;
+        self.me != OWNER
+            && members.get(&self.me).is_some_and(|me| me.identity == *ours)
+            && members.get(&OWNER).is_some_and(|owner| owner.identity.exchange == *inviter)
+            && members.len() <= limits::MEMBERS
+            && members.values().all(|member| check_member_name(&member.name).is_ok())
+            && channels.iter().all(|name| check_channel_name(name).is_ok())
+            && self.settings.iter().map(|(id, _)| *id).eq(channel_ids)
+            && self.key.epoch == *epoch
+            && (Epoch::FIRST.era..u32::MAX / 2).contains(&epoch.era)
+            && epoch.step <= MOST_STEPS
+            && self.control.end.index < crate::block::HIGHEST
+    }
+}
+
+impl Conversation {
+    pub(crate) fn found(
+        cx: &mut Context,
+        identity: Arc<Identity>,
+        name: String,
+        kind: Kind,
+        owner: String,
+        settings: TopicSettings,
+    ) -> Self {
+        let seed = Secret::random(cx.rng);
+        let owner = Member { name: owner, identity: identity.public, role: Role::Owner, since: Epoch::FIRST, removed: None };
+        let welcome = Welcome {
+            kind,
+            me: OWNER,
+            roster: Roster { members: [(OWNER, owner)].into(), next_member: OWNER + 1, channels: Vec::new(), epoch: Epoch::FIRST },
+            control: Mark::default(),
+            settings: [CONTROL, MAIN].map(|channel| (channel, Agreed::first(settings))).into(),
+            era: Era::new((Epoch::FIRST.era, 0), &seed, cx.now.wall),
+            key: EpochKey::first(Epoch::FIRST.era, &seed),
+        };
+        let (id, since) = (ConversationId(cx.random()), cx.now.wall);
+        Self::begin(cx, id, identity, name, since, welcome)
+    }
+
+    /// Completes a conversation begun from another home's welcome.
+    pub(crate) fn joined(mut self, cx: &mut Context, invite: InviteId, handshake: &Secret) -> Self {
+        self.charter.edit().invite = Some(invite);
+        if self.charter.kind == Kind::Pair {
+            self.pair = Some(Row::new(Pair::new(cx, handshake, Side::Responder, self.charter.newest_era())));
+        }
+        self.refetch = Some(self.charter.since);
+        self.speak_soon(cx);
+        self
+    }
+
+    pub(crate) fn begin(
+        cx: &mut Context,
+        id: ConversationId,
+        identity: Arc<Identity>,
+        name: String,
+        since: Timestamp,
+        welcome: Welcome,
+    ) -> Self {
+        let Welcome { kind, me, roster, control, settings, era, key } = welcome;
+        let charter = Charter {
+            name,
+            kind,
+            me,
+            invite: None,
+            since,
+            joined: key.epoch,
+            roster,
+            step_heard: 0,
+            eras: vec![era],
+            keys: vec![key],
+            recent_key: None,
+        };
+        let mut conversation = Self::new(id, identity, Row::new(charter));
+        for (channel, settings) in settings {
+            conversation.open_channel(cx, channel, settings);
+        }
+        if kind == Kind::Group {
+            let log = conversation.logs.edit_or_default(CONTROL_LOG);
+            (log.top, log.passed) = (control, control.end);
+            log.held.add(1..control.end.index + 1);
+        }
+        for member in conversation.charter.roster.members.keys().copied().collect::<Vec<_>>() {
+            conversation.meet(cx, member, control.end.index);
+        }
+        conversation
+    }
+
+    /// A member is taken to know the roster as it stands when we first learn of the member.
+    fn meet(&mut self, cx: &Context, member: MemberId, control: u64) {
+        let contact = self.contacts.edit_or_default(member);
+        (contact.met, contact.heard) = (cx.now.wall, 0);
+        contact.era = self.charter.newest_era().0;
+        contact.acked.insert(CONTROL, Position { index: control, seq: control });
+    }
+
+    pub(crate) fn check_is_owner(&self) -> Result<(), Error> {
+        if self.charter.me == OWNER {
+            return Ok(());
+        }
+        Err(Error::NotOwner { channel: self.charter.name.clone(), owner: self.charter.member_name(OWNER) })
+    }
+
+    fn check_may_decree(&self) -> Result<(), Error> {
+        let name = || self.charter.name.clone();
+        if self.charter.kind == Kind::Pair {
+            return Err(Error::Pair(name()));
+        }
+        self.check_is_owner()?;
+        match self.logs.get(&CONTROL_LOG) {
+            Some(log) if log.is_stalled() => Err(Error::Behind(name())),
+            _ => Ok(()),
+        }
+    }
+
+    /// No member claims to have more of the control log than we do.
+    pub(crate) fn knows_roster(&self) -> bool {
+        self.logs.get(&CONTROL_LOG).is_none_or(|log| log.is_whole())
+    }
+
+    /// Whether a member that we admitted may still be without its welcome.
+    pub(crate) fn has_yet_to_hear(&self, member: MemberId) -> bool {
+        let active = self.charter.member(member).is_some_and(|member| member.removed.is_none());
+        active && self.contacts.get(&member).is_some_and(|contact| contact.heard == 0)
+    }
+
+    pub(crate) fn has_vacancy(&self) -> bool {
+        match self.charter.kind {
+            Kind::Group => self.charter.active().count() < limits::MEMBERS,
+            Kind::Pair => self.pair.is_none(),
+        }
+    }
+
+    /// `asked` is when the joiner wrote, by its own clock.
+    pub(crate) fn admit(
+        &mut self,
+        cx: &mut Context,
+        (name, identity, role): (&str, PublicIdentity, Role),
+        handshake: &Secret,
+        asked: Timestamp,
+    ) -> Result<Welcome, Error> {
+        let known = self.charter.others().find(|(_, member)| member.identity == identity);
+        let (id, name) = match known {
+            Some((id, member)) if self.charter.kind == Kind::Group => (id, member.name.clone()),
+            _ if self.has_vacancy() => (self.charter.roster.next_member, self.unused_name(name)),
+            _ => return Err(Refusal::Full.into()),
+        };
+        if self.charter.kind == Kind::Pair {
+            self.enrol(cx, id, name, identity, role, 0);
+            self.pair = Some(Row::new(Pair::new(cx, handshake, Side::Initiator, self.charter.newest_era())));
+        } else {
+            // What waits was written before the join, and stays under the key from before.
+            for channel in self.channel_ids() {
+                while self.cut(cx, channel)? {}
+            }
+            if self.charter.writing_epoch().step >= MOST_STEPS {
+                self.rekey(cx, None)?;
+            }
+            self.decree(cx, &Decree::Admit { id, name, identity, role })?;
+        }
+
+        let mut roster = self.charter.roster.clone();
+        roster.members.retain(|_, member| member.removed.is_none());
+        let key = self.charter.transient().key(roster.epoch);
+        let (Some(key), Some(era)) = (key, self.charter.eras.last()) else {
+            return Err(StorageError::damaged("the group key").into());
+        };
+        // The day before, too, for the members whose clocks are behind.
+        let window = era.window.starting(day_of(asked.min(cx.now.wall)) - 1);
+        Ok(Welcome {
+            kind: self.charter.kind,
+            me: id,
+            roster,
+            control: self.logs.get(&CONTROL_LOG).map(|log| log.top).unwrap_or_default(),
+            settings: self.channels.iter().map(|(&id, channel)| (id, channel.settings)).collect(),
+            era: Era { window, ..era.clone() },
+            key,
+        })
+    }
+
+    fn unused_name(&self, wanted: &str) -> String {
+        let stem = &wanted[..wanted.floor_char_boundary(limits::NAME - 5)];
+        let numbered = (2..).map(|number| format!("{stem}-{number}"));
+        let mut candidates = std::iter::once(wanted.to_owned()).chain(numbered);
+        let unused = candidates.find(|name| self.charter.active().all(|(_, member)| member.name != *name));
+        unused.unwrap_or_default()
+    }
+
+    pub(super) fn find_member(&self, name: &str) -> Result<MemberId, Error> {
+        let found = self.charter.active().find(|(_, member)| member.name == name);
+        let unknown = || Error::UnknownMember { channel: self.charter.name.clone(), member: name.into() };
+        found.map(|(id, _)| id).ok_or_else(unknown)
+    }
+
+    pub(crate) fn remove(&mut self, cx: &mut Context, name: &str) -> Result<(), Error> {
+        self.check_may_decree()?;
+        match self.find_member(name)? {
+            OWNER => Err(Error::Setting("the owner cannot be removed from its group".into())),
+            member => self.rekey(cx, Some(member)),
+        }
+    }
+
+    /// Starts a new era, without `removed`.
+    pub(super) fn rekey(&mut self, cx: &mut Context, removed: Option<MemberId>) -> Result<(), Error> {
+        self.check_may_decree()?;
+        let (seed, ephemeral) = (Secret::random(cx.rng), Secret::random(cx.rng));
+        let staying = self.charter.active().filter(|(id, _)| Some(*id) != removed);
+        let wraps = staying.map(|(id, member)| {
+            let key = wrapping_key(&ephemeral, &member.identity.exchange);
+            (id, key.seal(cx.rng, &[], seed.expose()).into())
+        });
+        let wraps = wraps.collect();
+        let removed = removed.map(|member| {
+            let logs = self.logs.iter().filter(|(id, _)| id.writer == member);
+            (member, logs.map(|(&id, log)| (id, log.tip())).collect())
+        });
+        Ok(self.decree(cx, &Decree::Rekey { removed, ephemeral: ephemeral.exchange_key(), wraps })?)
+    }
+
+    pub(crate) fn add_channel(&mut self, cx: &mut Context, name: &str, settings: TopicSettings) -> Result<(), Error> {
+        self.check_may_decree()?;
+        check_channel_name(name)?;
+        let group = self.charter.name.clone();
+        if self.charter.find_channel(name).is_some() {
+            return Err(Error::ChannelExists(format!("{group}/{name}")));
+        }
+        if self.channel_ids().len() >= limits::CHANNELS {
+            return Err(Error::Full { channel: group, what: "channels".into(), limit: limits::CHANNELS });
+        }
+        Ok(self.decree(cx, &Decree::AddChannel { name: name.into(), settings })?)
+    }
+
+    fn decree(&mut self, cx: &mut Context, decree: &Decree) -> Stored<()> {
+        let plaintext = codec::encode(&(cx.now.wall, decree));
+        self.write(cx, CONTROL_LOG, self.charter.roster.epoch, Shape::Whole { entries: 1 }, &plaintext)?;
+        self.advance(cx, CONTROL_LOG, Position::default())
+    }
+
+    /// Applies the next block of the control log.
+    pub(super) fn apply(&mut self, cx: &mut Context, header: &Header, plaintext: &[u8]) -> Stored<()> {
+        let Some((time, decree)) = codec::decode::<(Timestamp, Decree)>(plaintext) else { return Ok(()) };
+        if self.charter.me != OWNER {
+            self.refetch_from(time);
+        }
+        self.repairs.restart_reminders(cx);
+        match decree {
+            Decree::Admit { id, name, identity, role } => {
+                let fits = self.has_vacancy() || self.charter.member(id).is_some();
+                if fits && check_member_name(&name).is_ok() && self.charter.roster.epoch.step < MOST_STEPS {
+                    self.charter.edit().roster.epoch.step += 1;
+                    self.enrol(cx, id, name, identity, role, header.index());
+                }
+            }
+            Decree::AddChannel { name, settings } => {
+                let count = self.channel_ids().len();
+                if count < limits::CHANNELS && check_channel_name(&name).is_ok() {
+                    self.charter.edit().roster.channels.push(name);
+                    self.open_channel(cx, MAIN + count as ChannelId, Agreed::first(settings));
+                }
+            }
+            Decree::Rekey { removed, ephemeral, wraps } => {
+                let ours = wraps.iter().find(|(member, _)| *member == self.charter.me);
+                let seed = ours.and_then(|(_, wrap)| wrapping_key(&self.identity.exchange, &ephemeral).open(&[], wrap));
+                let seed = seed.and_then(|seed| <[u8; 32]>::try_from(&seed[..]).ok()).map(Secret::from);
+                self.enter_era(cx, time, seed, removed)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn enrol(&mut self, cx: &Context, id: MemberId, name: String, identity: PublicIdentity, role: Role, control: u64) {
+        let roster = &mut self.charter.edit().roster;
+        let since = roster.members.get(&id).map_or(roster.epoch, |returning| returning.since);
+        roster.members.insert(id, Member { name, identity, role, since, removed: None });
+        roster.next_member = roster.next_member.max(id.saturating_add(1));
+        self.meet(cx, id, control);
+    }
+
+    fn enter_era(
+        &mut self,
+        cx: &mut Context,
+        time: Timestamp,
+        seed: Option<Secret>,
+        removed: Option<(MemberId, Vec<(LogId, u64)>)>,
+    ) -> Stored<()> {
+        let charter = self.charter.edit();
+        let era = charter.roster.epoch.era + 1;
+        let (removed, last) = if seed.is_some() { removed.unzip() } else { (Some(charter.me), None) };
+        if let Some(member) = removed.and_then(|id| charter.roster.members.get_mut(&id)) {
+            member.removed = Some(Removal { era, last: last.clone().unwrap_or_default() });
+        }
+        let Some(seed) = seed else {
+            return self.channel_ids().into_iter().try_for_each(|channel| self.report(cx, channel, &Event::Removed));
+        };
+        charter.roster.epoch = Epoch { era, step: 0 };
+        charter.step_heard = 0;
+        charter.keys.push(EpochKey::first(era, &seed));
+        charter.add_era(Era::new((era, 0), &seed, time));
+        self.rekeyed = true;
+
+        // What the removed member said about any log no longer keeps anyone asking.
+        let last = BTreeMap::from_iter(last.unwrap_or_default());
+        for id in self.logs.ids() {
+            let log = self.logs.edit_or_default(id);
+            log.rumour = last.get(&id).copied().unwrap_or(0).min(crate::block::HIGHEST);
+        }
+        Ok(())
+    }
+
+    pub(super) fn refetch_from(&mut self, time: Timestamp) {
+        self.refetch = Some(self.refetch.map_or(time, |earlier| earlier.min(time)));
+    }
+}
+
+fn wrapping_key(ours: &Secret, theirs: &ExchangeKey) -> Secret {
+    ours.agree(theirs).derive("era/wrap", &[])
+}

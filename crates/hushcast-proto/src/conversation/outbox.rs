@@ -1,0 +1,273 @@
+//! From `send` to a signed block, and what becomes of the block.
+//!
+//! An accepted message waits in a draft. Drafts are cut into blocks only when they can leave, so that
+//! waiting messages share a signature and are encrypted for the roster as it then stands.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Conversation, Role};
+use crate::block::{BODY_BYTES, Block, Header, Shape};
+use crate::carrier::{Consignment, Outcome};
+use crate::context::{Backoff, MINUTE, SECOND};
+use crate::ids::{CONTROL, ChannelId, Epoch, LogId};
+use crate::message::Entry;
+use crate::ranges::Indices;
+use crate::rows::{Key, read};
+use crate::storage::Stored;
+use crate::{Content, Context, Error, Event, Message, MessageId, Storage, StorageError, codec, limits};
+
+/// Proof that a message is in the outbox, once the transaction commits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Receipt {
+    /// Its number in this home's log.
+    pub seq: u64,
+    /// Its id in every inbox.
+    pub id: MessageId,
+}
+
+struct Draft {
+    shape: Shape,
+    bytes: Vec<u8>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Outbox {
+    pub(super) log: LogId,
+    /// The number of the last message accepted.
+    pub(super) accepted: u64,
+    /// Up to this number, another node has them all.
+    pub(super) stored: u64,
+    /// The drafts in storage. They come before `fresh`.
+    drafts: Range<u64>,
+    draft_bytes: u64,
+    /// Blocks that have been handed to the network.
+    pub(super) carried: Indices,
+    /// Blocks that another node is known to have.
+    pub(super) confirmed: Indices,
+
+    /// Most drafts are cut in the transaction that accepts them, and never reach the disk as drafts.
+    #[serde(skip)]
+    fresh: VecDeque<Draft>,
+    #[serde(skip)]
+    pub(super) flying: Indices,
+    /// When blocks that were carried but not confirmed may go again.
+    #[serde(skip)]
+    pub(super) retry_at: u64,
+    #[serde(skip)]
+    pub(super) retries: Backoff,
+}
+
+impl Outbox {
+    pub(super) fn new(log: LogId) -> Self {
+        Self {
+            log,
+            accepted: 0,
+            stored: 0,
+            drafts: 0..0,
+            draft_bytes: 0,
+            carried: Indices::default(),
+            confirmed: Indices::default(),
+            fresh: VecDeque::new(),
+            flying: Indices::default(),
+            retry_at: 0,
+            retries: Backoff::default(),
+        }
+    }
+
+    pub(super) fn has_drafts(&self) -> bool {
+        !self.drafts.is_empty() || !self.fresh.is_empty()
+    }
+
+    fn push(&mut self, entry: &[u8]) {
+        self.accepted += 1;
+        self.draft_bytes += entry.len() as u64;
+        if entry.len() > BODY_BYTES {
+            let of = entry.len().div_ceil(BODY_BYTES) as u8;
+            let parts = (0..).zip(entry.chunks(BODY_BYTES));
+            self.fresh.extend(parts.map(|(number, part)| Draft { shape: Shape::Part { number, of }, bytes: part.into() }));
+            return;
+        }
+        match self.fresh.back_mut() {
+            Some(Draft { shape: Shape::Whole { entries }, bytes }) if bytes.len() + entry.len() <= BODY_BYTES => {
+                *entries += 1;
+                bytes.extend(entry);
+            }
+            _ => self.fresh.push_back(Draft { shape: Shape::Whole { entries: 1 }, bytes: entry.into() }),
+        }
+    }
+
+    /// The next draft, if its shape and size are `wanted`.
+    fn take(
+        &mut self,
+        storage: &mut dyn Storage,
+        series: &[u8],
+        wanted: impl Fn(Shape, usize) -> bool,
+    ) -> Stored<Option<Draft>> {
+        let draft = if self.drafts.is_empty() {
+            self.fresh.pop_front_if(|draft| wanted(draft.shape, draft.bytes.len()))
+        } else {
+            let damaged = || StorageError::damaged("a message in the outbox");
+            let index = self.drafts.start;
+            let (shape, size) = read(&storage.label(series, index)?.ok_or_else(damaged)?)?;
+            if !wanted(shape, size) {
+                return Ok(None);
+            }
+            let bytes = storage.body(series, index)?.ok_or_else(damaged)?;
+            self.drafts.start += 1;
+            storage.delete_items(series, self.drafts.start)?;
+            Some(Draft { shape, bytes })
+        };
+        self.draft_bytes -= draft.as_ref().map_or(0, |draft| draft.bytes.len() as u64);
+        Ok(draft)
+    }
+
+    /// One block's worth of whole messages, or all the parts of a large one.
+    fn take_run(&mut self, storage: &mut dyn Storage, series: &[u8]) -> Stored<Vec<Draft>> {
+        let Some(mut first) = self.take(storage, series, |_, _| true)? else { return Ok(Vec::new()) };
+        while let Shape::Whole { entries } = &mut first.shape {
+            let room = BODY_BYTES - first.bytes.len();
+            let fits = |shape, size| matches!(shape, Shape::Whole { .. }) && size <= room;
+            let Some(next) = self.take(storage, series, fits)? else { break };
+            *entries += next.shape.begun() as u32;
+            first.bytes.extend(next.bytes);
+        }
+        let (_, further_parts) = first.shape.reach();
+        let mut run = vec![first];
+        for _ in 0..further_parts {
+            run.extend(self.take(storage, series, |_, _| true)?);
+        }
+        Ok(run)
+    }
+}
+
+impl Conversation {
+    pub(crate) fn check_may_write(&self, channel: ChannelId) -> Result<(), Error> {
+        if self.charter.is_removed() {
+            Err(Error::Removed(self.charter.name.clone()))
+        } else if self.charter.role() == Role::Reader {
+            Err(Error::ReadOnly(self.charter.channel_name(channel)))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Takes all the messages or none.
+    pub(crate) fn accept(
+        &mut self,
+        cx: &mut Context,
+        channel: ChannelId,
+        contents: Vec<Content>,
+    ) -> Result<Vec<Receipt>, Error> {
+        self.check_may_write(channel)?;
+        contents.iter().try_for_each(Content::check)?;
+        let name = self.charter.channel_name(channel);
+        let from = self.charter.member_name(self.charter.me);
+        let Some(state) = self.channels.edit(channel) else { return Err(Error::UnknownChannel(name)) };
+        if state.outbox.draft_bytes >= limits::LOG_BYTES {
+            return Err(Error::OutboxFull(name));
+        }
+        let mut receipts = Vec::with_capacity(contents.len());
+        for content in contents {
+            let entry = Entry { time: cx.now.wall, nonce: cx.random(), content };
+            state.outbox.push(&codec::encode(&entry));
+            let Receipt { seq, id } = Receipt { seq: state.outbox.accepted, id: entry.id(&self.identity.public) };
+            let own = Message { from: from.clone(), seq, id, time: entry.time, late: false, content: entry.content };
+            cx.storage.append(&name, &Event::Message(own))?;
+            receipts.push(Receipt { seq, id });
+        }
+        Ok(receipts)
+    }
+
+    pub(super) fn save_drafts(&mut self, storage: &mut dyn Storage) -> Stored<()> {
+        for channel in self.channels.ids() {
+            let Some(outbox) = self.channels.transient(channel).map(|state| &mut state.outbox) else { continue };
+            // Whoever added a fresh draft has marked the row as changed.
+            for draft in outbox.fresh.drain(..) {
+                let label = codec::encode(&(draft.shape, draft.bytes.len()));
+                storage.put_item(&Key::Channel(self.id, channel).bytes(), outbox.drafts.end, &label, &draft.bytes)?;
+                outbox.drafts.end += 1;
+            }
+        }
+        Ok(())
+    }
+
+    /// Turns the next drafts into blocks. Returns whether there were any.
+    pub(super) fn cut(&mut self, cx: &mut Context, channel: ChannelId) -> Stored<bool> {
+        if !self.channels.get(&channel).is_some_and(|state| state.outbox.has_drafts()) {
+            return Ok(false);
+        }
+        let Some(state) = self.channels.edit(channel) else { return Ok(false) };
+        let log = state.outbox.log;
+        for draft in state.outbox.take_run(cx.storage, &Key::Channel(self.id, channel).bytes())? {
+            self.write(cx, log, self.charter.writing_epoch(), draft.shape, &draft.bytes)?;
+        }
+        Ok(true)
+    }
+
+    pub(super) fn write(&mut self, cx: &mut Context, log: LogId, epoch: Epoch, shape: Shape, plaintext: &[u8]) -> Stored<()> {
+        let key = self.charter.transient().block_key(epoch);
+        let body = key.ok_or_else(|| StorageError::damaged("the group key"))?.seal(cx.rng, &[], plaintext);
+        self.append(cx, log, epoch, shape, &body)
+    }
+
+    /// Signs an encrypted body onto the end of our own log.
+    pub(super) fn append(&mut self, cx: &mut Context, log: LogId, epoch: Epoch, shape: Shape, body: &[u8]) -> Stored<()> {
+        let top = self.logs.edit_or_default(log).top;
+        let previous = self.label(cx, log, top.end.index)?.map(|label| label.id).unwrap_or_default();
+        let header = Header { log, mark: top.next(epoch, shape), shape, previous };
+        let (block, id) = Block::sign(&self.identity, self.id, header, body);
+        self.keep(cx, header, id, &codec::encode(&block))?;
+        if log.channel != CONTROL {
+            // Our own messages entered the inbox when they were accepted.
+            self.logs.edit_or_default(log).passed = header.mark.end;
+        }
+        self.pulse.expect_answer(cx, self.charter.roster.members.len());
+        Ok(())
+    }
+
+    pub(crate) fn handle_outcome(&mut self, cx: &mut Context, sent: Consignment, outcome: Outcome) -> Stored<()> {
+        let state = self.channels.edit(sent.log.channel);
+        let Some(outbox) = state.map(|state| &mut state.outbox).filter(|outbox| outbox.log == sent.log) else {
+            return Ok(());
+        };
+        outbox.flying.remove_all(&sent.indices);
+        match outcome {
+            Outcome::Stored => {
+                outbox.retries.reset();
+                self.confirm(cx, sent.log, &sent.indices)?;
+            }
+            Outcome::Unconfirmed => {
+                outbox.carried.add_all(&sent.indices);
+                if outbox.retry_at <= cx.now.steady {
+                    outbox.retry_at = cx.after(outbox.retries.next(SECOND / 4, 2, MINUTE));
+                }
+            }
+            Outcome::Failed => {}
+        }
+        Ok(())
+    }
+
+    /// The network has improved, so what it failed to confirm need not wait any longer.
+    pub(crate) fn retry_now(&mut self) {
+        for channel in self.channels.ids() {
+            if let Some(outbox) = self.channels.transient(channel).map(|state| &mut state.outbox) {
+                (outbox.retry_at, outbox.retries) = (0, Backoff::default());
+            }
+        }
+    }
+
+    /// Another node has these blocks of our own log.
+    pub(super) fn confirm(&mut self, cx: &mut Context, log: LogId, indices: &Indices) -> Stored<()> {
+        let Some(state) = self.channels.edit(log.channel) else { return Ok(()) };
+        state.outbox.confirmed.add_all(indices);
+        state.outbox.carried.add_all(indices);
+        let through = state.outbox.confirmed.through();
+        if let (Some(label), Some(state)) = (self.label(cx, log, through)?, self.channels.edit(log.channel)) {
+            state.outbox.stored = label.header.whole_seq();
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,118 @@
+//! From an opened envelope to checked, stored blocks.
+
+use super::transmit::{Cargo, GroupPacket};
+use super::{Conversation, EraId, Kind, Role, charter};
+use crate::block::{Block, Header};
+use crate::ids::{CONTROL, CONTROL_LOG, LogId};
+use crate::secret::prefix;
+use crate::storage::Stored;
+use crate::{Context, Timestamp, codec, limits};
+
+/// Separate runs of blocks that one log may hold before only the next in order is taken.
+const MOST_RUNS: usize = 16_384;
+
+/// How an envelope came.
+#[derive(Clone, Copy)]
+pub(crate) struct Arrival {
+    pub(crate) era: EraId,
+    pub(crate) timestamp: Timestamp,
+    /// It came by asking for topics, on a node that is `light` or not.
+    pub(crate) asked_for: bool,
+    pub(crate) light: bool,
+}
+
+impl Conversation {
+    pub(crate) fn handle_packet(&mut self, cx: &mut Context, arrival: Arrival, plaintext: &[u8]) -> Stored<()> {
+        if self.charter.is_removed() {
+            return Ok(());
+        }
+        let cargo = match self.charter.kind {
+            Kind::Pair => self.open_pair_packet(cx, arrival, plaintext),
+            Kind::Group => self.open_group_packet(arrival, plaintext),
+        };
+        let Some(cargo) = cargo else { return Ok(()) };
+        for block in &cargo.blocks {
+            self.handle_block(cx, arrival.era, block)?;
+        }
+        if let Some(head) = &cargo.head {
+            self.handle_head(cx, arrival, head)?;
+        }
+        Ok(())
+    }
+
+    fn open_group_packet(&mut self, arrival: Arrival, plaintext: &[u8]) -> Option<Cargo> {
+        let GroupPacket { step, cargo } = codec::decode(plaintext)?;
+        let ahead = self.charter.step_heard + 1..=charter::MOST_STEPS;
+        if arrival.era == self.charter.newest_era() && ahead.contains(&step) {
+            self.charter.edit().step_heard = step;
+        }
+        Some(cargo)
+    }
+
+    fn handle_block(&mut self, cx: &mut Context, era: EraId, bytes: &[u8]) -> Stored<()> {
+        let Some(block) = Block::decode(bytes) else { return Ok(()) };
+        let header = block.header;
+        let (log, index) = (header.log, header.index());
+        if !self.admits(log, index, era) {
+            return Ok(());
+        }
+        let digest = block.digest(self.id);
+        let id = prefix(&digest);
+        let held = self.logs.get(&log).is_some_and(|state| state.held.contains(index));
+        if held && self.label(cx, log, index)?.is_none_or(|label| label.id == id) {
+            self.repairs.cancel(log, index);
+            return Ok(());
+        }
+        let writer = self.charter.member(log.writer);
+        if !writer.is_some_and(|writer| writer.identity.signed(&digest, &block.signature)) {
+            return Ok(());
+        }
+
+        // Signed by us, yet not written here: another copy of this home wrote it.
+        if self.writes(log) && log.channel != CONTROL && !self.branch_off(cx, log)? {
+            return Ok(());
+        }
+        if held {
+            return self.deliver_stray(cx, &block);
+        }
+        if !self.has_room_for(&header) {
+            return Ok(());
+        }
+        if !self.fits_its_neighbours(cx, &header, id)? {
+            self.note_fork(cx, log)?;
+        }
+        self.make_room_for_branch(cx, log)?;
+        self.keep(cx, header, id, bytes)?;
+        self.acknowledge(cx, log, index);
+        self.deliver_from(cx, &header)
+    }
+
+    /// Whether `log` is one that we read, and may go as far as `index`.
+    pub(super) fn admits(&self, log: LogId, index: u64, era: EraId) -> bool {
+        let Some(writer) = self.charter.member(log.writer) else { return false };
+        let may_write = match (log.channel, &writer.removed) {
+            (CONTROL, _) => log == CONTROL_LOG && self.charter.kind == Kind::Group,
+            // The removed writer still holds the old era's keys, so only the others may bring its blocks.
+            (_, Some(removal)) => {
+                era.0 >= removal.era && removal.last.iter().any(|&(id, last)| id == log && index <= last)
+            }
+            (_, None) => writer.role != Role::Reader,
+        };
+        may_write && (self.follows(log.channel) || self.writes(log))
+    }
+
+    fn has_room_for(&self, header: &Header) -> bool {
+        self.logs.get(&header.log).is_none_or(|log| {
+            let (before, _) = header.shape.reach();
+            let in_order = header.index() - before <= log.passed.index + 1;
+            in_order || log.bytes < 2 * limits::LOG_BYTES && log.held.run_count() < MOST_RUNS
+        })
+    }
+
+    fn fits_its_neighbours(&self, cx: &mut Context, header: &Header, id: [u8; 16]) -> Stored<bool> {
+        let before = self.label(cx, header.log, header.index() - 1)?;
+        let after = self.label(cx, header.log, header.index() + 1)?;
+        Ok(before.is_none_or(|label| label.id == header.previous)
+            && after.is_none_or(|label| label.header.previous == id))
+    }
+}

@@ -1,0 +1,142 @@
+//! From blocks and heads to sealed envelopes. Every attempt is sealed afresh: stores refuse an old
+//! timestamp, and repeated ciphertext would link two topics.
+
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+
+use super::heads::SignedHead;
+use super::{Conversation, EraId, Kind};
+use crate::block::{Block, CARGO_BYTES};
+use crate::carrier::{Carrier, Consignment, Reach};
+use crate::ids::{CONTROL, LogId};
+use crate::ranges::Indices;
+use crate::storage::Stored;
+use crate::window::day_of;
+use crate::{Context, Topic};
+
+/// What an envelope carries.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Cargo {
+    pub(super) blocks: Vec<ByteBuf>,
+    pub(super) head: Option<SignedHead>,
+}
+
+/// The plaintext of a group's envelope.
+#[derive(Serialize, Deserialize)]
+pub(super) struct GroupPacket<C> {
+    /// The sender's step in the envelope's era.
+    pub(super) step: u16,
+    pub(super) cargo: C,
+}
+
+/// One envelope's worth of a log.
+pub(super) struct Load {
+    pub(super) cargo: Cargo,
+    pub(super) indices: Indices,
+    pub(super) era: EraId,
+}
+
+impl Conversation {
+    pub(super) fn transmit(&mut self, cx: &mut Context, carrier: &mut Carrier) -> Stored<()> {
+        if self.charter.kind == Kind::Pair && !self.tend_pair(cx, carrier) {
+            return Ok(());
+        }
+        for channel in self.channels.ids() {
+            let Some(log) = self.channels.get(&channel).map(|state| state.outbox.log) else { continue };
+            while self.writes(log) && self.send_own(cx, carrier, log)? {}
+        }
+        self.send_repairs(cx, carrier)?;
+        self.send_head(cx, carrier)
+    }
+
+    /// Sends one envelope of our own log, or prepares one. Returns whether to go on.
+    fn send_own(&mut self, cx: &mut Context, carrier: &mut Carrier, log: LogId) -> Stored<bool> {
+        let Some(outbox) = self.channels.get(&log.channel).map(|state| &state.outbox) else { return Ok(false) };
+        let mut unconfirmed = self.logs.get(&log).map(|state| state.kept.clone()).unwrap_or_default();
+        unconfirmed.remove_all(&outbox.confirmed);
+        unconfirmed.remove_all(&outbox.flying);
+        let mut due = unconfirmed.clone();
+        due.remove_all(&outbox.carried);
+
+        // New messages go before repeats, so that a store that keeps nothing holds nothing up.
+        if due.is_empty() && !outbox.has_drafts() {
+            let repeats = !unconfirmed.is_empty() && carrier.network.reach == Reach::Store;
+            if !(repeats && self.alarm.is_due(outbox.retry_at, cx.now.steady)) {
+                return Ok(false);
+            }
+            due = unconfirmed;
+        }
+        // Every channel may have one envelope under way, however much the others are sending.
+        if !carrier.has_room() && !outbox.flying.is_empty() {
+            self.waits_for_room = true;
+            return Ok(false);
+        }
+        if due.is_empty() {
+            return self.cut(cx, log.channel);
+        }
+
+        let Load { cargo, indices, era } = self.load_up(cx, log, &due)?;
+        if let Some(state) = self.channels.transient(log.channel) {
+            state.outbox.flying.add_all(&indices);
+        }
+        let topics = match log.channel {
+            CONTROL => self.head_topics(era, cx.now.wall),
+            channel => self.data_topic(era, channel, cx.now.wall).into_iter().collect(),
+        };
+        let consignment = Consignment { conversation: self.id, log, indices };
+        self.publish(cx, carrier, era, topics, &cargo, Some(consignment));
+        Ok(true)
+    }
+
+    /// As many of `wanted` as fit in one envelope, from the lowest; at least one.
+    pub(super) fn load_up(&mut self, cx: &mut Context, log: LogId, wanted: &Indices) -> Stored<Load> {
+        let mut load = Load { cargo: Cargo::default(), indices: Indices::default(), era: self.sending_era() };
+        let mut room = CARGO_BYTES;
+        for index in wanted.runs().flatten() {
+            let size = self.label(cx, log, index)?.map_or(0, |label| label.size as usize + 3);
+            if size > room {
+                break;
+            }
+            let bytes = self.block(cx, log, index)?;
+            if log.channel == CONTROL {
+                // The news of a new era has to travel under the old one.
+                let era = Block::decode(&bytes).map_or(load.era, |block| (block.header.mark.epoch.era, 0));
+                if !load.indices.is_empty() && era != load.era {
+                    break;
+                }
+                load.era = era;
+            }
+            room -= size;
+            load.cargo.blocks.push(bytes.into());
+            load.indices.add(index..index + 1);
+        }
+        Ok(load)
+    }
+
+    /// Seals `cargo` once for each topic.
+    pub(super) fn publish(
+        &mut self,
+        cx: &mut Context,
+        carrier: &mut Carrier,
+        era: EraId,
+        topics: Vec<Topic>,
+        cargo: &Cargo,
+        mut consignment: Option<Consignment>,
+    ) {
+        let step = if era == self.charter.newest_era() { self.charter.writing_epoch().step } else { 0 };
+        for topic in topics {
+            let envelope = match self.ratchet_cargo(cx, era, cargo) {
+                Some(packet) => self.seal(cx, era, &packet),
+                None => self.seal(cx, era, &GroupPacket { step, cargo }),
+            };
+            if let Some(envelope) = envelope {
+                carrier.publish(topic, cx.now.wall, envelope, consignment.take());
+            }
+        }
+    }
+
+    pub(super) fn seal(&mut self, cx: &mut Context, era: EraId, packet: &impl Serialize) -> Option<Vec<u8>> {
+        let keys = self.charter.transient().era(era)?.window.keys(day_of(cx.now.wall));
+        Some(keys.seal(cx.rng, cx.now.wall, packet))
+    }
+}

@@ -1,0 +1,119 @@
+//! Requests that name a channel.
+
+use serde::{Deserialize, Serialize};
+
+use super::Engine;
+use crate::conversation::Conversation;
+use crate::error::{check_channel_name, check_member_name};
+use crate::ids::{ChannelId, ConversationId, MAIN};
+use crate::{Change, ChannelStatus, Content, Context, Error, Kind, Progress, Receipt, Timestamp, Topic, TopicSettings};
+
+/// How to make a channel.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct NewChannel {
+    /// Pair or group. A channel inside a group is part of that group.
+    pub kind: Kind,
+    /// This home's name in it.
+    pub member: Option<String>,
+    /// Where it departs from the defaults.
+    pub settings: Change,
+}
+
+impl Engine {
+    pub(super) fn find(&self, name: &str) -> Result<(ConversationId, ChannelId), Error> {
+        let (outer, inner) = name.split_once('/').map_or((name, None), |(outer, inner)| (outer, Some(inner)));
+        let found = self.names.get(outer).and_then(|id| {
+            let charter = &self.conversations.get(id)?.charter;
+            Some((*id, inner.map_or(Some(MAIN), |inner| charter.find_channel(inner))?))
+        });
+        found.ok_or_else(|| Error::UnknownChannel(name.into()))
+    }
+
+    fn look(&self, name: &str) -> Result<(&Conversation, ChannelId), Error> {
+        let (id, channel) = self.find(name)?;
+        Ok((self.conversations.get(&id).ok_or_else(|| Error::UnknownChannel(name.into()))?, channel))
+    }
+
+    pub(super) fn edit(&mut self, name: &str) -> Result<(&mut Conversation, ChannelId), Error> {
+        let (id, channel) = self.find(name)?;
+        Ok((self.touch(id).ok_or_else(|| Error::UnknownChannel(name.into()))?, channel))
+    }
+
+    pub(super) fn check_name_is_free(&self, name: &str) -> Result<(), Error> {
+        check_channel_name(name)?;
+        if self.names.contains_key(name) || self.joinings.values().any(|joining| joining.name == name) {
+            return Err(Error::ChannelExists(name.into()));
+        }
+        Ok(())
+    }
+
+    /// Makes a pair or group, or with a name like `GROUP/NAME` a channel inside a group.
+    pub fn create(&mut self, cx: &mut Context, name: &str, new: &NewChannel) -> Result<(), Error> {
+        let settings = Change { renew: false, ..new.settings.clone() };
+        if let Some((Some(member), _)) = &settings.expect {
+            return Err(Error::Setting(format!("make the channel first, then set what to expect of {member:?}")));
+        }
+        if let Some((group, inner)) = name.split_once('/') {
+            if new.kind == Kind::Pair {
+                return Err(Error::Setting("a channel inside a group cannot be a pair".into()));
+            }
+            let (conversation, _) = self.edit(group)?;
+            let topics = settings.topics(conversation.charter.kind, conversation.topic_settings(MAIN))?;
+            conversation.add_channel(cx, inner, topics)?;
+        } else {
+            self.check_name_is_free(name)?;
+            let owner = new.member.clone().unwrap_or_else(|| "owner".into());
+            check_member_name(&owner)?;
+            let topics = settings.topics(new.kind, TopicSettings::default())?;
+            self.add(Conversation::found(cx, self.identity.clone(), name.into(), new.kind, owner, topics));
+        }
+        self.change(cx, name, &settings)
+    }
+
+    /// Changes a channel's settings.
+    pub fn change(&mut self, cx: &mut Context, name: &str, change: &Change) -> Result<(), Error> {
+        let (conversation, channel) = self.edit(name)?;
+        conversation.change(cx, channel, change)
+    }
+
+    /// Puts messages in the outbox, and in this home's own inbox: all of them or none.
+    pub fn send(&mut self, cx: &mut Context, name: &str, contents: Vec<Content>) -> Result<Vec<Receipt>, Error> {
+        let (conversation, channel) = self.edit(name)?;
+        conversation.accept(cx, channel, contents)
+    }
+
+    /// Removes a member from a group, and gives the others a new key.
+    pub fn remove(&mut self, cx: &mut Context, name: &str, member: &str) -> Result<(), Error> {
+        self.edit(name)?.0.remove(cx, member)
+    }
+
+    /// The names of all channels, in order.
+    pub fn channels(&self) -> Vec<String> {
+        let conversations = self.names.values().filter_map(|id| self.conversations.get(id));
+        conversations.flat_map(|c| c.channel_ids().into_iter().map(|id| c.charter.channel_name(id))).collect()
+    }
+
+    /// A channel's settings, members and outbox.
+    pub fn status(&self, name: &str) -> Result<ChannelStatus, Error> {
+        let (conversation, channel) = self.look(name)?;
+        conversation.status(channel).ok_or_else(|| Error::UnknownChannel(name.into()))
+    }
+
+    /// How far this home's messages have got.
+    pub fn progress(&self, name: &str) -> Result<Progress, Error> {
+        let (conversation, channel) = self.look(name)?;
+        Ok(conversation.progress(channel))
+    }
+
+    /// Whether the channel is waiting for missing messages that have not been given up yet.
+    pub fn is_waiting(&self, name: &str) -> Result<bool, Error> {
+        let (conversation, channel) = self.look(name)?;
+        Ok(conversation.is_waiting(channel))
+    }
+
+    /// The topic of the channel's next message, and when it changes if time decides that.
+    pub fn topic(&mut self, name: &str, now: Timestamp) -> Result<(Topic, Option<Timestamp>), Error> {
+        let (conversation, channel) = self.edit(name)?;
+        conversation.present_topic(channel, now).ok_or_else(|| Error::UnknownChannel(name.into()))
+    }
+}
