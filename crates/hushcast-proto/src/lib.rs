@@ -31,7 +31,7 @@ mod window;
 pub use carrier::{History, Network, Outcome, Publish, Reach, Ticket};
 pub use context::{Context, Now, Timestamp};
 pub use conversation::{Change, ChannelStatus, Expect, Expectation, Kind, MemberStatus, Progress, Receipt, Role};
-pub use engine::{Actions, Engine, Interest, InviteOptions, InviteStatus, JoinOptions, JoinState, NewChannel, Source};
+pub use engine::{Actions, CLOCK_SKEW, Engine, Interest, InviteOptions, InviteStatus, JoinOptions, JoinState, NewChannel, Source};
 pub use error::{Error, Refusal};
 pub use invite::{Invite, InviteError, InviteId, Rendezvous};
 pub use message::{Content, Event, Message, MessageId, Severity};

@@ -204,7 +204,9 @@ impl Conversation {
         let pair = self.pair.as_mut()?.edit();
         if current && opened.newest {
             pair.confirmation = None;
-            pair.era = renewal.as_ref().map_or(arrival.era, |era| era.id);
+            // When both ends renew at once, the lesser era is never used.
+            let offered = renewal.as_ref().map(|era| era.id).filter(|&id| id >= self.charter.newest_era());
+            pair.era = offered.unwrap_or(arrival.era);
         }
         if let Some(era) = renewal.filter(|era| era.id > self.charter.newest_era()) {
             self.refetch_from(era.began);

@@ -22,22 +22,26 @@ pub(crate) struct Arrival {
 }
 
 impl Conversation {
-    pub(crate) fn handle_packet(&mut self, cx: &mut Context, arrival: Arrival, plaintext: &[u8]) -> Stored<()> {
+    /// Returns false if some of it is worth another look once we know more members or channels.
+    pub(crate) fn handle_packet(&mut self, cx: &mut Context, arrival: Arrival, plaintext: &[u8]) -> Stored<bool> {
         if self.charter.is_removed() {
-            return Ok(());
+            return Ok(false);
         }
         let cargo = match self.charter.kind {
             Kind::Pair => self.open_pair_packet(cx, arrival, plaintext),
             Kind::Group => self.open_group_packet(arrival, plaintext),
         };
-        let Some(cargo) = cargo else { return Ok(()) };
-        for block in &cargo.blocks {
-            self.handle_block(cx, arrival.era, block)?;
+        let Some(cargo) = cargo else { return Ok(true) };
+        let mut understood = true;
+        for (block, bytes) in cargo.blocks.iter().filter_map(|bytes| Some((Block::decode(bytes)?, bytes))) {
+            let LogId { channel, writer, .. } = block.header.log;
+            understood &= self.charter.member(writer).is_some() && self.follows(channel);
+            self.handle_block(cx, arrival.era, &block, bytes)?;
         }
         if let Some(head) = &cargo.head {
-            self.handle_head(cx, arrival, head)?;
+            understood &= self.handle_head(cx, arrival, head)?;
         }
-        Ok(())
+        Ok(understood)
     }
 
     fn open_group_packet(&mut self, arrival: Arrival, plaintext: &[u8]) -> Option<Cargo> {
@@ -49,8 +53,7 @@ impl Conversation {
         Some(cargo)
     }
 
-    fn handle_block(&mut self, cx: &mut Context, era: EraId, bytes: &[u8]) -> Stored<()> {
-        let Some(block) = Block::decode(bytes) else { return Ok(()) };
+    fn handle_block(&mut self, cx: &mut Context, era: EraId, block: &Block, bytes: &[u8]) -> Stored<()> {
         let header = block.header;
         let (log, index) = (header.log, header.index());
         if !self.admits(log, index, era) {
@@ -73,7 +76,7 @@ impl Conversation {
             return Ok(());
         }
         if held {
-            return self.deliver_stray(cx, &block);
+            return self.deliver_stray(cx, block);
         }
         if !self.has_room_for(&header) {
             return Ok(());

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::outbox::Outbox;
 use super::{Conversation, Expectation, Kind, Role};
 use crate::ids::{CONTROL, CONTROL_LOG, ChannelId};
 use crate::{Timestamp, TopicSettings};
@@ -109,6 +110,16 @@ impl Conversation {
             progress: self.progress(id),
             members: members.collect(),
         })
+    }
+
+    /// Whether another node has everything that this home wrote, its changes to the roster included.
+    pub(crate) fn is_flushed(&self) -> bool {
+        let flushed = |outbox: &Outbox| {
+            let mut waiting = self.logs.get(&outbox.log).filter(|_| self.writes(outbox.log)).map(|log| log.kept.clone()).unwrap_or_default();
+            waiting.remove_all(&outbox.confirmed);
+            waiting.is_empty() && !outbox.has_drafts()
+        };
+        self.charter.is_removed() || self.channels.values().all(|channel| flushed(&channel.outbox))
     }
 
     pub(crate) fn topic_settings(&self, id: ChannelId) -> TopicSettings {

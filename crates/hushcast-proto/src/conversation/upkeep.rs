@@ -17,6 +17,10 @@ const OLD_KEYS_KEPT_FOR: u64 = 30 * DAY;
 
 impl Conversation {
     pub(super) fn upkeep(&mut self, cx: &mut Context, carrier: &Carrier) -> Stored<()> {
+        // The clock was ahead when this home came, and has been put right.
+        if cx.now.wall < self.charter.since {
+            self.charter.edit().since = cx.now.wall;
+        }
         if carrier.is_settled() {
             self.forget_spare_keys();
         }

@@ -33,17 +33,18 @@ impl Directory {
         self.days.clear();
     }
 
-    pub(super) fn is_first_sight(&mut self, nametag: Nametag) -> bool {
-        if !self.recent.insert(nametag) {
-            return false;
-        }
+    pub(super) fn has_seen(&self, nametag: Nametag) -> bool {
+        self.recent.contains(&nametag)
+    }
+
+    pub(super) fn remember(&mut self, nametag: Nametag) {
+        self.recent.insert(nametag);
         self.order.push_back(nametag);
         if self.order.len() > REMEMBERED_ENVELOPES
             && let Some(oldest) = self.order.pop_front()
         {
             self.recent.remove(&oldest);
         }
-        true
     }
 }
 

@@ -124,6 +124,11 @@ impl Engine {
 
     pub(super) fn send_requests(&mut self, cx: &mut Context, alarm: &mut Alarm) {
         for id in self.joinings.ids() {
+            if self.joinings.get(&id).is_some_and(|joining| cx.now.wall < joining.since)
+                && let Some(joining) = self.joinings.edit(id)
+            {
+                joining.since = cx.now.wall;
+            }
             let Some(joining) = self.joinings.transient(id) else { continue };
             if cx.now.since(joining.expires) > AFTERLIFE {
                 self.end_joining(id, Some(Refusal::Expired));

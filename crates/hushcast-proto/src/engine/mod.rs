@@ -27,7 +27,7 @@ use crate::{
 };
 
 /// Stores take timestamps within 20 s of their own clocks, so two members' may be twice that apart.
-pub(crate) const CLOCK_SKEW: i64 = 45 * SECOND as i64;
+pub const CLOCK_SKEW: i64 = 45 * SECOND as i64;
 /// The pause after nobody took an envelope.
 const PAUSE: u64 = SECOND / 5;
 /// How many windows one [`Interest`] spans at most, where each needs its own topics.
@@ -48,7 +48,7 @@ pub struct Actions {
 /// What to ask a store for.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Interest {
-    /// The start of the span.
+    /// The start of the span, which is later than asked if nothing earlier can concern this home.
     pub from: Timestamp,
     /// Its end, which may fall short of the end asked for.
     pub until: Timestamp,
@@ -148,7 +148,8 @@ impl Engine {
         Nametag::of(envelope).is_some_and(|nametag| !self.listeners(now, timestamp, nametag).is_empty())
     }
 
-    /// Takes in a Waku payload and its timestamp. Returns whether it was ours; a stranger's writes nothing.
+    /// Takes in a Waku payload and its timestamp. Returns whether it is dealt with for good; if not, it
+    /// is a stranger's, which writes nothing, or is to be shown again on a [refetch](Actions::refetch).
     pub fn handle_envelope(
         &mut self,
         cx: &mut Context,
@@ -161,8 +162,7 @@ impl Engine {
         for listener in self.listeners(cx.now.wall, timestamp, nametag) {
             let keys = self.keys(listener, day_of(timestamp));
             let Some(plaintext) = keys.and_then(|keys| keys.open(timestamp, envelope)) else { continue };
-            // Asking twice is how envelopes that could not be read the first time get their second chance.
-            if !self.directory.is_first_sight(nametag) && source == Source::Relay {
+            if self.directory.has_seen(nametag) {
                 return Ok(true);
             }
             match listener {
@@ -171,12 +171,16 @@ impl Engine {
                 Listener::Conversation(id, era) => {
                     let Some(conversation) = self.touch(id) else { continue };
                     let arrival = Arrival { era, timestamp, asked_for: source == Source::Request, light };
-                    conversation.handle_packet(cx, arrival, &plaintext)?;
+                    let understood = conversation.handle_packet(cx, arrival, &plaintext)?;
                     if std::mem::take(&mut conversation.rekeyed) {
                         self.directory.invalidate();
                     }
+                    if !understood {
+                        return Ok(false);
+                    }
                 }
             }
+            self.directory.remember(nametag);
             return Ok(true);
         }
         Ok(false)
@@ -231,6 +235,16 @@ impl Engine {
         self.carrier.is_empty() && self.conversations.values().all(Conversation::is_quiet)
     }
 
+    /// Whether another node has everything that this home has written.
+    pub fn is_flushed(&self) -> bool {
+        self.conversations.values().all(Conversation::is_flushed)
+    }
+
+    /// Whether this home has no channel and is joining none.
+    pub fn is_empty(&self) -> bool {
+        self.conversations.is_empty() && self.joinings.is_empty()
+    }
+
     /// Does what is due and writes back what has changed. Call it last in every transaction.
     pub fn poll(&mut self, cx: &mut Context) -> Result<Actions, StorageError> {
         let steady = cx.now.steady;
@@ -266,7 +280,7 @@ impl Engine {
         })
     }
 
-    /// What to fetch for the time from `from` to `until`. `None` if nothing in it can concern this home.
+    /// What to fetch for the time from `from` to `until`. `None` if this home has no channel.
     pub fn interest(&mut self, from: Timestamp, until: Timestamp) -> Option<Interest> {
         let light = self.carrier.network.light;
         let conversations = self.conversations.values().filter(|conversation| !conversation.charter.is_removed());
@@ -275,7 +289,7 @@ impl Engine {
         let window = self.conversations.values().filter_map(|c| c.shortest_named_window(light)).min();
         // Some stores refuse a span of more than a day.
         let span = window.map_or(DAY, |window| DAY.min(window * WINDOWS_AT_ONCE));
-        let until = until.min(from.saturating_add(span as i64 - 1));
+        let until = until.clamp(from, from.saturating_add(span as i64 - 1));
 
         let mut topics = BTreeSet::new();
         for conversation in self.conversations.values_mut() {
@@ -283,6 +297,6 @@ impl Engine {
         }
         let doors = self.offers.values().map(|offer| &offer.door).chain(self.joinings.values().map(|joining| &joining.door));
         doors.for_each(|door| door.interest(light, &mut topics));
-        (from <= until).then_some(Interest { from, until, topics })
+        Some(Interest { from, until, topics })
     }
 }

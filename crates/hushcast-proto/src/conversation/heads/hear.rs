@@ -11,19 +11,24 @@ use crate::storage::Stored;
 use crate::{Context, codec, limits};
 
 impl Conversation {
-    pub(in crate::conversation) fn handle_head(&mut self, cx: &mut Context, arrival: Arrival, signed: &SignedHead) -> Stored<()> {
-        let Some(head) = codec::decode::<Head>(&signed.head) else { return Ok(()) };
-        let sender = self.charter.member(head.from).filter(|member| member.removed.is_none());
-        if !sender.is_some_and(|member| member.identity.signed(&digest(self.id, &signed.head), &signed.signature)) {
-            return Ok(());
+    /// Returns false if it is from a member that we do not know yet.
+    pub(in crate::conversation) fn handle_head(&mut self, cx: &mut Context, arrival: Arrival, signed: &SignedHead) -> Stored<bool> {
+        let Some(head) = codec::decode::<Head>(&signed.head) else { return Ok(true) };
+        let Some(sender) = self.charter.member(head.from) else { return Ok(false) };
+        if sender.removed.is_none() && sender.identity.signed(&digest(self.id, &signed.head), &signed.signature) {
+            self.heed(cx, arrival, &head)?;
         }
+        Ok(true)
+    }
+
+    fn heed(&mut self, cx: &mut Context, arrival: Arrival, head: &Head) -> Stored<()> {
         for tip in head.tips.iter().filter(|tip| tip.log.writer == head.from) {
             self.handle_tip(cx, arrival, tip)?;
         }
         if head.from == self.charter.me {
             return Ok(());
         }
-        self.note_sender(cx, arrival, &head);
+        self.note_sender(cx, arrival, head);
         self.handle_settings(cx, arrival, head.from, &head.settings);
 
         // A sender in an old era could not open our answers. It is sent the roster, and nothing else.
@@ -32,7 +37,7 @@ impl Conversation {
             self.handle_ack(cx, arrival, head.from, ack, current)?;
         }
         if current {
-            self.offer_what_it_lacks(cx, &head);
+            self.offer_what_it_lacks(cx, head);
         }
         Ok(())
     }

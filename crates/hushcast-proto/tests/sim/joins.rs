@@ -1,0 +1,209 @@
+//! Invites, joins and removals.
+
+use std::time::Duration;
+
+use hushcast_proto::*;
+
+use crate::world::*;
+
+fn unjoined(homes: usize) -> World {
+    let mut world = World::new(1, homes);
+    world.create("ops", Kind::Group, Change::default());
+    world
+}
+
+fn outcome(world: &mut World, home: usize, invite: &Invite) -> Result<JoinState, Error> {
+    world.ask_to_join(home, invite)?;
+    world.run(SECOND);
+    world.homes[home].engine.join_state(invite)
+}
+
+fn joined() -> Result<JoinState, Error> {
+    Ok(JoinState::Joined("ops".into()))
+}
+
+#[test]
+fn the_two_ends_need_never_be_online_at_once() {
+    let mut world = unjoined(2);
+    let invite = world.invite(InviteOptions::default());
+    world.move_to(0, Place::Offline);
+    assert_eq!(outcome(&mut world, 1, &invite), Ok(JoinState::Waiting));
+    for (away, present) in [(1, 0), (0, 1)] {
+        world.move_to(away, Place::Offline);
+        world.run(DAY);
+        world.restart(present);
+        world.move_to(present, Place::Connected);
+        world.run(SECOND);
+        world.send(present, &[&name(present)]);
+    }
+    assert_eq!(world.inbox(1), ["home0", "home1"]);
+}
+
+#[test]
+fn a_used_expired_or_revoked_invite_says_so() {
+    let mut world = unjoined(3);
+    let used = world.invite(InviteOptions::default());
+    assert_eq!(outcome(&mut world, 1, &used), joined());
+    assert_eq!(outcome(&mut world, 1, &used), joined());
+    assert_eq!(outcome(&mut world, 2, &used), Err(Refusal::Used.into()));
+
+    let revoked = world.invite(InviteOptions::default());
+    world.act(0, |engine, _| engine.revoke(&revoked.id().to_string())).unwrap();
+    assert_eq!(outcome(&mut world, 2, &revoked), Err(Refusal::Revoked.into()));
+
+    let expired = world.invite(InviteOptions { lifetime: Duration::from_secs(5), ..InviteOptions::default() });
+    world.run(6 * SECOND);
+    assert_eq!(outcome(&mut world, 2, &expired), Err(Refusal::Expired.into()));
+    world.homes[2].clock = -10_000;
+    assert_eq!(outcome(&mut world, 2, &expired), Err(Refusal::Expired.into()));
+    assert_eq!(world.status(0).members.len(), 2);
+}
+
+#[test]
+fn forty_homes_join_with_one_code_at_once_and_all_can_write() {
+    let mut world = unjoined(42);
+    world.faults = Faults { loss: 0.1, duplication: 0.1, delay: 200 };
+    let invite = world.invite(InviteOptions { member: Some("web".into()), uses: 40, ..InviteOptions::default() });
+    (1..=41).for_each(|home| world.ask_to_join(home, &invite).unwrap());
+    world.run(MINUTE);
+    let (members, refused): (Vec<_>, Vec<_>) = (1..=41).partition(|&home| world.homes[home].engine.join_state(&invite) == joined());
+    assert_eq!((members.len(), refused.len()), (40, 1));
+
+    members.iter().for_each(|&home| world.send(home, &[&name(home)]));
+    world.run(MINUTE);
+    let mut names: Vec<_> = world.status(0).members.into_iter().map(|member| member.name).collect();
+    names.dedup();
+    assert_eq!((names.len(), &names[1][..], &names[40][..]), (41, "web", "web-40"));
+    for home in members.into_iter().chain([0]) {
+        assert_eq!(world.events(home, "ops").filter(|event| matches!(event, Event::Message(_))).count(), 40);
+        assert_eq!(world.inbox(home).len(), 40);
+    }
+}
+
+#[test]
+fn a_joiner_reads_nothing_older_and_sees_no_gap_there() {
+    let mut world = unjoined(3);
+    world.send(0, &["alone"]);
+    world.enrol(1, Role::Member);
+    world.send(0, &["before"]);
+    world.send(1, &["before"]);
+    world.enrol(2, Role::Member);
+    (0..world.sent.len()).for_each(|number| _ = world.show(2, number, Source::Request).unwrap());
+    world.run(2 * HOUR);
+    world.send(1, &["after"]);
+    world.run(2 * HOUR);
+    assert_eq!(world.inbox(2), ["after"]);
+    assert_eq!(world.inbox(1), ["before", "before", "after"]);
+}
+
+#[test]
+fn a_writer_that_missed_a_join_still_reaches_the_joiner() {
+    let mut world = unjoined(3);
+    world.enrol(1, Role::Member);
+    world.move_to(1, Place::Offline);
+    world.enrol(2, Role::Member);
+    world.move_to(0, Place::Offline);
+    world.run(8 * DAY);
+    world.pruned_before = world.time - DAY;
+    world.move_to(1, Place::Connected);
+    world.send(1, &["alert"]);
+    world.run(SECOND);
+    assert_eq!(world.inbox(2), ["alert"]);
+}
+
+#[test]
+fn a_pair_keeps_what_is_sent_before_its_other_end_joins_and_takes_no_third() {
+    let mut world = World::new(1, 3);
+    world.create("ops", Kind::Pair, Change::default());
+    world.send(0, &["early"]);
+    let spare = world.invite(InviteOptions::default());
+    world.enrol(1, Role::Member);
+    assert_eq!(world.inbox(1), ["early"]);
+    assert_eq!(outcome(&mut world, 2, &spare), Err(Refusal::Full.into()));
+}
+
+#[test]
+fn only_the_owner_invites_and_a_reader_cannot_write() {
+    let mut world = unjoined(2);
+    world.enrol(1, Role::Reader);
+    assert_eq!(world.send_to(1, "ops", "text"), Err(Error::ReadOnly("ops".into())));
+    let invited = world.act(1, |engine, cx| engine.invite(cx, "ops", &InviteOptions::default(), Rendezvous::default()));
+    assert!(matches!(invited, Err(Error::NotOwner { .. })));
+    world.send(0, &["news"]);
+    assert_eq!(world.inbox(1), ["news"]);
+}
+
+#[test]
+fn a_removed_member_that_keeps_its_keys_recognises_nothing_and_is_not_heard() {
+    let mut world = World::with_channel(1, 3, Kind::Group, Change { buckets: u32::MAX.try_into().ok(), ..Change::default() });
+    world.send(2, &["counts"]);
+    let keys = world.homes[2].disk.keys_only();
+    world.act(0, |engine, cx| engine.remove(cx, "ops", "home2")).unwrap();
+    assert!(!world.status(0).members[1].knows_roster);
+    world.run(SECOND);
+    assert!(world.status(0).members[1].knows_roster);
+    assert_eq!(world.inbox(2), ["counts", "Removed"]);
+    assert_eq!(world.send_to(2, "ops", "text"), Err(Error::Removed("ops".into())));
+
+    // The old state, on a node that never fetches the news of its removal.
+    let after = world.sent.len();
+    world.pruned_before = world.time;
+    let ghost = world.add_home(keys);
+    world.send(ghost, &["forged"]);
+    world.send(0, &["secret"]);
+    world.send(1, &["secret"]);
+    world.run(MINUTE);
+    let (from, until) = (world.true_time() - HOUR as i64, world.true_time() + HOUR as i64);
+    let topics = world.homes[ghost].engine.interest(from, until).unwrap().topics;
+    for number in after..world.sent.len() {
+        if world.sent[number].by != ghost {
+            assert!(!topics.contains(&world.sent[number].publish.topic));
+            assert_eq!(world.show(ghost, number, Source::Request), Ok(false));
+        }
+    }
+    assert_eq!(world.inbox(1), ["counts", "secret", "secret"]);
+}
+
+#[test]
+fn a_member_that_missed_a_removal_is_brought_along_and_a_removed_one_can_be_invited_again() {
+    let mut world = World::group(3);
+    world.move_to(1, Place::Offline);
+    world.act(0, |engine, cx| engine.remove(cx, "ops", "home2")).unwrap();
+    world.send(0, &["new key"]);
+    world.run(60 * DAY);
+    world.pruned_before = world.time;
+    world.move_to(1, Place::Connected);
+    world.send(1, &["old key"]);
+    world.run(5 * SECOND);
+    world.enrol(2, Role::Member);
+    world.send(2, &["again"]);
+    assert_eq!(world.inbox(0), ["new key", "old key", "again"]);
+    assert_eq!(world.inbox(1), ["old key", "new key", "again"]);
+    assert_eq!(world.inbox(2), ["Removed", "again"]);
+}
+
+#[test]
+fn a_group_of_200_is_cheap_to_change_and_to_keep() {
+    let mut world = unjoined(200);
+    let invite = world.invite(InviteOptions { uses: 199, ..InviteOptions::default() });
+    (1..199).for_each(|home| world.ask_to_join(home, &invite).unwrap());
+    world.run(10 * MINUTE);
+
+    let cost_to_owner = |world: &mut World, change: &dyn Fn(&mut World)| {
+        let before = world.sent.len();
+        change(world);
+        world.run(10 * MINUTE);
+        world.sent[before..].iter().filter(|sent| sent.by == 0).count()
+    };
+    let join = cost_to_owner(&mut world, &|world| world.ask_to_join(199, &invite).unwrap());
+    assert_eq!(world.status(7).members.len(), 200);
+
+    let before = world.homes[7].received_bytes;
+    world.run(DAY);
+    let daily = world.homes[7].received_bytes - before;
+
+    let removal = cost_to_owner(&mut world, &|world| world.act(0, |engine, cx| engine.remove(cx, "ops", "home9")).unwrap());
+    assert!(world.status(0).members.iter().all(|member| member.knows_roster));
+    println!("the owner's envelopes: {join} for a join, {removal} for a removal; idle: {daily} bytes a day to each member");
+    assert!(join <= 5 && removal <= 5 && daily < 1_000_000);
+}

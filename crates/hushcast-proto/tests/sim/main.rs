@@ -1,0 +1,14 @@
+//! The real engine in a seeded simulation of homes, a lossy relay and a store.
+//!
+//! `SIM_SEEDS=0..10000 cargo test -p hushcast-proto --test sim faults` runs the long form.
+
+#![allow(clippy::unwrap_used, reason = "tests")]
+
+mod disk;
+mod faults;
+mod joins;
+mod liveness;
+mod logs;
+mod privacy;
+mod restores;
+mod world;
