@@ -1,0 +1,201 @@
+//! Putting a swarm together.
+
+use std::{io, net::SocketAddr, num::NonZeroU8, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use futures::{FutureExt, future};
+use libp2p::{
+    Multiaddr, Swarm, TransportError,
+    connection_limits::{self, ConnectionLimits},
+    identify, ping, swarm,
+};
+use tokio::sync::{mpsc, watch};
+
+use crate::{
+    Config, Link, Net, Peers, Service, Verdict,
+    driver::{Behaviour, Command, Driver, Hooks},
+    gossip::Gossip,
+    handle::{MAX_ADDRESSES_PER_PEER, Shared},
+    listen,
+    streams::Streams,
+    transport,
+};
+
+const COMMAND_QUEUE: usize = 64;
+const MAX_PENDING_INBOUND: u32 = 256;
+/// Room for a dial to every address at once, beside dead connections that are not yet noticed.
+const MAX_CONNECTIONS_PER_PEER: u32 = 32;
+const PING_INTERVAL: Duration = Duration::from_secs(5);
+const PING_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Why a swarm did not start.
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    /// Something else listens on the port.
+    #[error(
+        "port {port} is taken, so cannot listen on {address}: stop what uses it or choose another"
+    )]
+    PortTaken {
+        /// The address asked for.
+        address: Multiaddr,
+        /// Its port.
+        port: u16,
+    },
+    /// The address is not an IP address with a TCP port.
+    #[error("cannot listen on {0}: the address must look like /ip4/0.0.0.0/tcp/60000")]
+    UnsupportedAddress(Multiaddr),
+    /// The operating system refused the address.
+    #[error("cannot listen on {address}: {cause}")]
+    Listen {
+        /// The address asked for.
+        address: Multiaddr,
+        /// What the operating system said.
+        cause: io::Error,
+    },
+    /// The settings contradict each other.
+    #[error("invalid network settings: {0}")]
+    Settings(String),
+}
+
+/// A swarm that has its ports but does not run yet, so that services can be given its handle.
+pub struct Builder {
+    config: Config,
+    bound: Vec<SocketAddr>,
+    net: Net,
+    hooks: Hooks,
+    commands: mpsc::Receiver<Command>,
+    peers: watch::Sender<Peers>,
+}
+
+impl Builder {
+    /// Checks that the ports are free. Until told otherwise, the swarm admits every peer and
+    /// forwards every message.
+    pub fn new(config: Config) -> Result<Self, StartError> {
+        let peer_id = config.key.peer_id();
+        let bound = config
+            .bind
+            .iter()
+            .map(listen::claim)
+            .collect::<Result<Vec<_>, _>>()?;
+        let addresses = match config.announce.as_slice() {
+            [] => listen::reachable(&bound),
+            announced => announced.to_vec(),
+        };
+        let (command_sender, commands) = mpsc::channel(COMMAND_QUEUE);
+        let (peers, peers_receiver) = watch::channel(Peers::new());
+        let net = Net(Arc::new(Shared {
+            peer_id,
+            addresses: addresses
+                .into_iter()
+                .map(|own| listen::with_peer(own, peer_id))
+                .collect(),
+            commands: command_sender,
+            wanted: watch::Sender::default(),
+            stopping: watch::Sender::new(false),
+            peers: peers_receiver,
+            pressure: Default::default(),
+        }));
+        let hooks = Hooks {
+            services: Vec::new(),
+            admit: Box::new(|_| future::ok(()).boxed()),
+            validate: Box::new(|_, _, _| Verdict::Forward),
+        };
+        Ok(Self {
+            config,
+            bound,
+            net,
+            hooks,
+            commands,
+            peers,
+        })
+    }
+
+    /// The handle of the swarm to be.
+    pub fn net(&self) -> &Net {
+        &self.net
+    }
+
+    /// Serves a protocol, and lists it to peers.
+    pub fn serve(&mut self, service: Service) {
+        self.hooks.services.push(service);
+    }
+
+    /// Runs `check` on every new connection. The peer counts as connected once it succeeds; an
+    /// error, in words for a user, closes the connection.
+    pub fn admit<F>(&mut self, check: impl Fn(Link) -> F + Send + 'static)
+    where
+        F: Future<Output = Result<(), String>> + Send + 'static,
+    {
+        self.hooks.admit = Box::new(move |link| check(link).boxed());
+    }
+
+    /// Shows each new gossip message, with its source and topic, to `validator`.
+    ///
+    /// It runs on the swarm's task, so it must not block. In return it sees a message before any
+    /// service sees a stream that arrived later.
+    pub fn validate(
+        &mut self,
+        validator: impl FnMut(&Link, &str, Bytes) -> Verdict + Send + 'static,
+    ) {
+        self.hooks.validate = Box::new(validator);
+    }
+
+    /// Listens, and spawns the swarm on the current tokio runtime.
+    pub fn start(self) -> Result<Net, StartError> {
+        let mut swarm = self.swarm()?;
+        for &bound in &self.bound {
+            let address = listen::multiaddr(bound);
+            swarm
+                .listen_on(address.clone())
+                .map_err(|error| match error {
+                    TransportError::Other(cause) => StartError::Listen { address, cause },
+                    TransportError::MultiaddrNotSupported(_) => {
+                        StartError::UnsupportedAddress(address)
+                    }
+                })?;
+        }
+        for address in self.config.announce {
+            swarm.add_external_address(address);
+        }
+        tokio::spawn(Driver::new(swarm, &self.net, self.hooks, self.commands, self.peers).run());
+        Ok(self.net)
+    }
+
+    fn swarm(&self) -> Result<Swarm<Behaviour>, StartError> {
+        let key = self.config.key.keypair();
+        let limits = ConnectionLimits::default()
+            .with_max_pending_incoming(Some(MAX_PENDING_INBOUND))
+            .with_max_established_incoming(Some(self.config.max_inbound_connections))
+            .with_max_established_per_peer(Some(MAX_CONNECTIONS_PER_PEER));
+        let identify = identify::Config::new("ipfs/0.1.0".to_owned(), key.public())
+            .with_agent_version(self.config.agent.clone())
+            .with_hide_listen_addrs(!self.config.announce.is_empty())
+            .with_cache_size(0);
+        let ping = ping::Config::new()
+            .with_interval(PING_INTERVAL)
+            .with_timeout(PING_TIMEOUT);
+        let served = self
+            .hooks
+            .services
+            .iter()
+            .map(|service| service.protocol().clone());
+        let behaviour = Behaviour {
+            limits: connection_limits::Behaviour::new(limits),
+            gossip: Gossip::new(&self.config.gossip).map_err(StartError::Settings)?,
+            streams: Streams::new(served.collect()),
+            identify: identify::Behaviour::new(identify),
+            ping: ping::Behaviour::new(ping),
+        };
+        let transport =
+            transport::build(&key).map_err(|error| StartError::Settings(error.to_string()))?;
+        let all_addresses = NonZeroU8::new(MAX_ADDRESSES_PER_PEER).unwrap_or(NonZeroU8::MIN);
+        let settings =
+            swarm::Config::with_tokio_executor().with_dial_concurrency_factor(all_addresses);
+        Ok(Swarm::new(
+            transport,
+            behaviour,
+            self.net.peer_id(),
+            settings,
+        ))
+    }
+}

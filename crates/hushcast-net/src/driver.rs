@@ -1,0 +1,331 @@
+//! The task that owns the swarm.
+
+use std::{pin::pin, time::Duration};
+
+use bytes::Bytes;
+use futures::{
+    FutureExt, StreamExt,
+    future::{BoxFuture, join_all},
+    stream::FuturesUnordered,
+};
+use libp2p::{
+    PeerId, Swarm, connection_limits,
+    gossipsub::TopicHash,
+    identify, ping,
+    swarm::{ConnectionId, NetworkBehaviour, SwarmEvent},
+};
+use tokio::{
+    sync::{mpsc, oneshot, watch},
+    time::{Instant, MissedTickBehavior, interval, sleep_until, timeout},
+};
+
+use crate::{
+    Identity, Link, Net, Peers, Publication, PublishError, Service, Verdict,
+    gossip::{self, Gossip, Pressure},
+    peers::{PeerTable, WantedPeers},
+    streams::{Inbound, Streams},
+};
+
+const INSPECTION_INTERVAL: Duration = Duration::from_secs(1);
+const SETTLE_TIMEOUT: Duration = Duration::from_secs(1);
+const HANG_UP_TIMEOUT: Duration = Duration::from_millis(200);
+/// Events taken in before a change to the peers is announced, so that a run of them is one change.
+const COALESCED_EVENTS: usize = 64;
+
+/// The order matters. Only `limits` denies connections, before the others have noted them; and
+/// gossip that arrived before a stream is handled before it.
+#[derive(NetworkBehaviour)]
+pub(crate) struct Behaviour {
+    pub limits: connection_limits::Behaviour,
+    pub gossip: Gossip,
+    pub streams: Streams,
+    pub identify: identify::Behaviour,
+    pub ping: ping::Behaviour,
+}
+
+pub(crate) enum Command {
+    Publish {
+        topic: String,
+        data: Vec<u8>,
+        reply: oneshot::Sender<Result<(Publication, Pressure), PublishError>>,
+    },
+    Close(ConnectionId),
+}
+
+type Admit = dyn Fn(Link) -> BoxFuture<'static, Result<(), String>> + Send;
+type Validate = dyn FnMut(&Link, &str, Bytes) -> Verdict + Send;
+
+/// What the swarm's user has plugged in.
+pub(crate) struct Hooks {
+    pub services: Vec<Service>,
+    pub admit: Box<Admit>,
+    pub validate: Box<Validate>,
+}
+
+pub(crate) struct Driver {
+    swarm: Swarm<Behaviour>,
+    net: Net,
+    hooks: Hooks,
+    commands: mpsc::Receiver<Command>,
+    wanted: watch::Receiver<WantedPeers>,
+    table: PeerTable,
+    admissions: FuturesUnordered<BoxFuture<'static, (Link, Result<(), String>)>>,
+    sessions: u64,
+    peers_changed: bool,
+    /// Last, because its closing tells `Net::shutdown` that the swarm's ports are free.
+    peers: watch::Sender<Peers>,
+}
+
+impl Driver {
+    pub(crate) fn new(
+        swarm: Swarm<Behaviour>,
+        net: &Net,
+        hooks: Hooks,
+        commands: mpsc::Receiver<Command>,
+        peers: watch::Sender<Peers>,
+    ) -> Self {
+        let mut driver = Self {
+            swarm,
+            net: net.clone(),
+            hooks,
+            commands,
+            wanted: net.0.wanted.subscribe(),
+            table: PeerTable::default(),
+            admissions: FuturesUnordered::new(),
+            sessions: 0,
+            peers_changed: false,
+            peers,
+        };
+        driver.update_wanted();
+        driver.announce_peers();
+        driver
+    }
+
+    pub(crate) async fn run(mut self) {
+        let mut stopping = self.net.0.stopping.subscribe();
+        let mut stop = pin!(stopping.wait_for(|&stop| stop).map(drop));
+        let mut inspection = interval(INSPECTION_INTERVAL);
+        inspection.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            let next_dial = self.table.next_dial();
+            tokio::select! {
+                event = self.swarm.select_next_some() => self.handle_event(event),
+                Some(command) = self.commands.recv() => self.handle_command(command),
+                Some((link, outcome)) = self.admissions.next() => self.handle_admission(&link, outcome),
+                Ok(()) = self.wanted.changed() => self.update_wanted(),
+                () = async { sleep_until(next_dial.unwrap_or_else(Instant::now)).await },
+                    if next_dial.is_some() => self.dial(),
+                _ = inspection.tick() => self.inspect(),
+                () = &mut stop => break,
+            }
+            if self.peers_changed {
+                self.take_ready_events();
+                self.announce_peers();
+            }
+        }
+        self.wind_down().await;
+    }
+
+    async fn wind_down(mut self) {
+        self.commands.close();
+        let links: Vec<_> = self.table.links().cloned().collect();
+        let mut settled = pin!(timeout(
+            SETTLE_TIMEOUT,
+            join_all(links.iter().map(Link::settle))
+        ));
+        loop {
+            tokio::select! {
+                event = self.swarm.select_next_some() => self.handle_event(event),
+                _ = &mut settled => break,
+            }
+        }
+        for connection in self.table.links().map(Link::connection).collect::<Vec<_>>() {
+            self.close(connection, None);
+        }
+        self.peers.send_replace(Peers::new());
+        let hung_up = async {
+            while self.swarm.connected_peers().next().is_some() {
+                self.swarm.next().await;
+            }
+        };
+        let _ = timeout(HANG_UP_TIMEOUT, hung_up).await;
+    }
+
+    fn handle_command(&mut self, command: Command) {
+        match command {
+            Command::Publish { topic, data, reply } => {
+                let _ = reply.send(self.gossip().publish(TopicHash::from_raw(topic), data));
+            }
+            Command::Close(connection) => self.close(connection, None),
+        }
+    }
+
+    fn handle_event(&mut self, event: SwarmEvent<BehaviourEvent>) {
+        match event {
+            SwarmEvent::Behaviour(event) => self.handle_behaviour_event(event),
+            SwarmEvent::ConnectionEstablished {
+                peer_id,
+                connection_id,
+                ..
+            } => {
+                self.open(peer_id, connection_id);
+            }
+            SwarmEvent::ConnectionClosed {
+                peer_id,
+                connection_id,
+                cause,
+                ..
+            } => {
+                tracing::debug!(peer = %peer_id, ?cause, "disconnected");
+                self.table.closed(connection_id, None);
+                self.peers_changed = true;
+            }
+            SwarmEvent::OutgoingConnectionError {
+                peer_id: Some(peer),
+                error,
+                ..
+            } => {
+                self.table.dial_failed(peer, &error);
+                self.peers_changed = true;
+            }
+            SwarmEvent::ListenerError { error, .. } => {
+                tracing::warn!(%error, "cannot accept a connection")
+            }
+            _ => {}
+        }
+    }
+
+    fn handle_behaviour_event(&mut self, event: BehaviourEvent) {
+        match event {
+            BehaviourEvent::Gossip(gossip::Event::Message(message)) => {
+                let verdict = self
+                    .table
+                    .link(message.connection)
+                    .map_or(Verdict::Ignore, |link| {
+                        (self.hooks.validate)(link, message.topic.as_str(), message.data.clone())
+                    });
+                self.gossip().judge(message, verdict);
+            }
+            BehaviourEvent::Gossip(gossip::Event::Changed) => self.peers_changed = true,
+            BehaviourEvent::Gossip(gossip::Event::Unfit(connection, reason)) => {
+                self.close(connection, Some(reason));
+            }
+            BehaviourEvent::Streams(Inbound {
+                connection,
+                protocol,
+                stream,
+            }) => {
+                let service = self
+                    .hooks
+                    .services
+                    .iter()
+                    .find(|it| *it.protocol() == protocol);
+                if let Some((service, link)) = service.zip(self.table.link(connection)) {
+                    service.accept(link, stream);
+                }
+            }
+            BehaviourEvent::Identify(identify::Event::Received {
+                connection_id,
+                info,
+                ..
+            }) => {
+                let identity = Identity {
+                    agent: info.agent_version,
+                    protocols: info.protocols,
+                    addresses: info.listen_addrs,
+                };
+                self.table.identified(connection_id, identity);
+                self.peers_changed = true;
+            }
+            BehaviourEvent::Ping(ping::Event {
+                connection,
+                result: Err(failure),
+                ..
+            }) if !matches!(failure, ping::Failure::Unsupported) => {
+                self.close(connection, Some("it stopped answering"));
+            }
+            _ => {}
+        }
+    }
+
+    fn open(&mut self, peer: PeerId, connection: ConnectionId) {
+        let Behaviour {
+            streams, gossip, ..
+        } = self.swarm.behaviour_mut();
+        let Some((opener, flow)) = streams.take_opener(connection).zip(gossip.flow(connection))
+        else {
+            return;
+        };
+        tracing::debug!(%peer, "connected");
+        self.sessions += 1;
+        let commands = self.net.0.commands.clone();
+        let link = Link::new(peer, connection, self.sessions, opener, commands, flow);
+        self.table.opened(link.clone());
+        let admission = (self.hooks.admit)(link.clone());
+        self.admissions
+            .push(admission.map(|outcome| (link, outcome)).boxed());
+    }
+
+    fn handle_admission(&mut self, link: &Link, outcome: Result<(), String>) {
+        match outcome {
+            Ok(()) => self.table.admitted(link.connection()),
+            Err(reason) => link.refuse(reason),
+        }
+        self.peers_changed = true;
+    }
+
+    fn close(&mut self, connection: ConnectionId, reason: Option<&str>) {
+        if let Some(link) = self.table.link(connection) {
+            tracing::debug!(peer = %link.peer(), reason = link.refusal().or(reason), "hanging up");
+        }
+        self.swarm.close_connection(connection);
+        self.gossip().remove(connection);
+        self.table.closed(connection, reason);
+        self.peers_changed = true;
+    }
+
+    fn update_wanted(&mut self) {
+        let dropped = self.table.want(&self.wanted.borrow_and_update());
+        for connection in dropped {
+            self.close(connection, None);
+        }
+        self.dial();
+    }
+
+    fn dial(&mut self) {
+        for (peer, dial) in self.table.take_due_dials() {
+            if let Err(error) = self.swarm.dial(dial) {
+                self.table.dial_failed(peer, &error);
+            }
+        }
+        self.peers_changed = true;
+    }
+
+    fn inspect(&mut self) {
+        self.gossip().inspect();
+        self.table.refuse_overdue_handshakes();
+        // The router does not report every change to a mesh.
+        self.peers_changed = true;
+    }
+
+    fn take_ready_events(&mut self) {
+        for _ in 0..COALESCED_EVENTS {
+            match self.swarm.select_next_some().now_or_never() {
+                Some(event) => self.handle_event(event),
+                None => break,
+            }
+        }
+    }
+
+    fn announce_peers(&mut self) {
+        self.peers_changed = false;
+        let snapshot = self.table.snapshot(&self.swarm.behaviour().gossip);
+        if *self.peers.borrow() != snapshot {
+            self.peers.send_replace(snapshot);
+        }
+    }
+
+    fn gossip(&mut self) -> &mut Gossip {
+        &mut self.swarm.behaviour_mut().gossip
+    }
+}

@@ -1,0 +1,417 @@
+//! The router, with every connection presented to it as a peer of its own.
+//!
+//! The library shares one queue among a peer's connections and sends subscriptions only on the
+//! first. A peer that restarts before its old connection is found dead would hear no topics, lose
+//! messages to that connection, and inherit its graft back-offs. Under a fresh alias it does not.
+
+use std::{
+    collections::{BTreeSet, HashMap, HashSet, VecDeque},
+    convert::Infallible,
+    sync::Arc,
+    task::{Context, Poll, ready},
+};
+
+use bytes::Bytes;
+use libp2p::{
+    Multiaddr, PeerId,
+    core::{ConnectedPoint, Endpoint, transport::PortUse},
+    gossipsub::{self, MessageAcceptance, MessageId, TopicHash},
+    swarm::{
+        ConnectionClosed, ConnectionDenied, ConnectionId, FromSwarm, NetworkBehaviour, THandler,
+        THandlerOutEvent, ToSwarm, behaviour::ConnectionEstablished,
+    },
+};
+
+use super::{
+    Flow, Pressure, Publication, PublishError, Verdict,
+    cache::CacheLedger,
+    flow::Load,
+    meter::{MeteredHandler, Report},
+    router::{self, Router},
+};
+use crate::GossipConfig;
+
+/// The backlog at which a connection is congested, unless many share [`TOTAL_BUDGET`].
+const CONNECTION_BUDGET: usize = 2 << 20;
+const TOTAL_BUDGET: usize = 32 << 20;
+/// Tags and lengths around a message and its topic, at most.
+const FRAMING: usize = 16;
+const TOO_SLOW: &str = "it could not keep up with the relayed messages";
+
+#[derive(Debug)]
+pub(crate) enum Event {
+    /// A new message, to be answered with [`Gossip::judge`].
+    Message(Incoming),
+    /// The topics or the mesh of some connection have changed.
+    Changed,
+    /// The connection must be closed, for the reason given.
+    Unfit(ConnectionId, &'static str),
+}
+
+#[derive(Debug)]
+pub(crate) struct Incoming {
+    pub connection: ConnectionId,
+    pub topic: TopicHash,
+    pub data: Bytes,
+    id: MessageId,
+}
+
+struct Member {
+    peer: PeerId,
+    alias: PeerId,
+    endpoint: ConnectedPoint,
+    flow: Arc<Flow>,
+    topics: BTreeSet<TopicHash>,
+    /// Is sent every message, outside the mesh.
+    direct: bool,
+}
+
+pub(crate) struct Gossip {
+    router: Router,
+    members: HashMap<ConnectionId, Member>,
+    aliases: HashMap<PeerId, ConnectionId>,
+    cache: CacheLedger,
+    unfit: VecDeque<Event>,
+    mesh_low: usize,
+    max_direct_peers: usize,
+    max_message_size: usize,
+    graylist_threshold: f64,
+}
+
+impl Gossip {
+    pub(crate) fn new(config: &GossipConfig) -> Result<Self, String> {
+        Ok(Self {
+            router: router::build(config)?,
+            members: HashMap::new(),
+            aliases: HashMap::new(),
+            cache: CacheLedger::default(),
+            unfit: VecDeque::new(),
+            mesh_low: config.router.mesh_n_low(),
+            max_direct_peers: config.max_direct_peers,
+            max_message_size: config.max_message_size,
+            graylist_threshold: config.thresholds.graylist_threshold,
+        })
+    }
+
+    pub(crate) fn flow(&self, connection: ConnectionId) -> Option<Arc<Flow>> {
+        Some(self.members.get(&connection)?.flow.clone())
+    }
+
+    /// The topics that the peer subscribes to, and those of them on which it is forwarded to.
+    pub(crate) fn topics(&self, connection: ConnectionId) -> (Vec<String>, Vec<String>) {
+        let Some(member) = self.members.get(&connection) else {
+            return Default::default();
+        };
+        let forwarded = self
+            .router
+            .topics()
+            .filter(|topic| self.forwards(member, topic));
+        let mut mesh: Vec<_> = forwarded.map(TopicHash::to_string).collect();
+        mesh.sort();
+        (
+            member.topics.iter().map(TopicHash::to_string).collect(),
+            mesh,
+        )
+    }
+
+    pub(crate) fn publish(
+        &mut self,
+        topic: TopicHash,
+        data: Vec<u8>,
+    ) -> Result<(Publication, Pressure), PublishError> {
+        let size = data.len();
+        if size > self.max_message_size {
+            return Err(PublishError::TooLarge);
+        }
+        let subscribers = self
+            .members
+            .iter()
+            .filter(|(_, member)| member.topics.contains(&topic));
+        let (recipients, peers): (Vec<_>, HashSet<_>) = subscribers
+            .map(|(&connection, member)| (connection, member.peer))
+            .unzip();
+        let (peers, duplicate, pressure) = match self.router.publish(topic.clone(), data) {
+            Ok(id) => {
+                self.remember(id, size);
+                (peers.len(), false, self.charge(&recipients, &topic, size))
+            }
+            Err(gossipsub::PublishError::Duplicate) => (peers.len(), true, Pressure::default()),
+            // Nobody is subscribed, or every queue is full and about to be reported as slow.
+            Err(_) => (0, false, Pressure::default()),
+        };
+        Ok((Publication { peers, duplicate }, pressure))
+    }
+
+    pub(crate) fn judge(&mut self, message: Incoming, verdict: Verdict) {
+        let Incoming {
+            connection,
+            topic,
+            data,
+            id,
+        } = message;
+        let Some(source) = self.members.get(&connection) else {
+            return;
+        };
+        let acceptance = match verdict {
+            Verdict::Forward => MessageAcceptance::Accept,
+            Verdict::Ignore => MessageAcceptance::Ignore,
+            Verdict::Reject => MessageAcceptance::Reject,
+        };
+        self.router
+            .report_message_validation_result(&id, &source.alias, acceptance);
+        if verdict != Verdict::Forward {
+            return;
+        }
+        let source = source.flow.clone();
+        let recipients: Vec<_> = (self.members.iter())
+            .filter(|&(&other, member)| other != connection && self.forwards(member, &topic))
+            .map(|(&other, _)| other)
+            .collect();
+        self.remember(id, data.len());
+        let pressure = self.charge(&recipients, &topic, data.len());
+        if !pressure.congested.is_empty() {
+            source.pause(async move { pressure.ease().await });
+        }
+    }
+
+    /// Reports connections that have stalled or whose score is beyond saving.
+    pub(crate) fn inspect(&mut self) {
+        for (&connection, member) in &self.members {
+            let score = self.router.peer_score(&member.alias).unwrap_or(0.0);
+            if score < self.graylist_threshold {
+                self.unfit
+                    .push_back(Event::Unfit(connection, "it broke the rules of the relay"));
+            } else if member.flow.is_stalled() {
+                self.unfit.push_back(Event::Unfit(
+                    connection,
+                    "it stopped reading the relay stream",
+                ));
+            }
+        }
+    }
+
+    /// Stops routing to a connection, without waiting for it to finish closing.
+    pub(crate) fn remove(&mut self, connection: ConnectionId) {
+        let Some(member) = self.members.remove(&connection) else {
+            return;
+        };
+        self.aliases.remove(&member.alias);
+        member.flow.end();
+        self.router.remove_explicit_peer(&member.alias);
+        self.router
+            .on_swarm_event(FromSwarm::ConnectionClosed(ConnectionClosed {
+                peer_id: member.alias,
+                connection_id: connection,
+                endpoint: &member.endpoint,
+                cause: None,
+                remaining_established: 0,
+            }));
+    }
+
+    fn add(
+        &mut self,
+        connection: ConnectionId,
+        peer: PeerId,
+        endpoint: ConnectedPoint,
+    ) -> Result<THandler<Self>, ConnectionDenied> {
+        let alias = PeerId::random();
+        let handler = match &endpoint {
+            ConnectedPoint::Listener {
+                local_addr,
+                send_back_addr,
+            } => (self.router).handle_established_inbound_connection(
+                connection,
+                alias,
+                local_addr,
+                send_back_addr,
+            ),
+            ConnectedPoint::Dialer {
+                address,
+                role_override,
+                port_use,
+            } => (self.router).handle_established_outbound_connection(
+                connection,
+                alias,
+                address,
+                *role_override,
+                *port_use,
+            ),
+        }?;
+        let direct_peers = self.members.values().filter(|member| member.direct).count();
+        let direct = endpoint.is_listener()
+            && self.members.len() - direct_peers >= self.mesh_low
+            && direct_peers < self.max_direct_peers;
+        if direct {
+            self.router.add_explicit_peer(&alias);
+        }
+        self.router
+            .on_swarm_event(FromSwarm::ConnectionEstablished(ConnectionEstablished {
+                peer_id: alias,
+                connection_id: connection,
+                endpoint: &endpoint,
+                failed_addresses: &[],
+                other_established: 0,
+            }));
+        let flow = Arc::new(Flow::default());
+        let topics = BTreeSet::new();
+        let member = Member {
+            peer,
+            alias,
+            endpoint,
+            flow: flow.clone(),
+            topics,
+            direct,
+        };
+        self.members.insert(connection, member);
+        self.aliases.insert(alias, connection);
+        Ok(MeteredHandler::new(handler, flow))
+    }
+
+    fn forwards(&self, member: &Member, topic: &TopicHash) -> bool {
+        member.topics.contains(topic)
+            && (member.direct
+                || self
+                    .router
+                    .mesh_peers(topic)
+                    .any(|alias| *alias == member.alias))
+    }
+
+    /// Counts a message against the flows of its recipients.
+    fn charge(&mut self, recipients: &[ConnectionId], topic: &TopicHash, size: usize) -> Pressure {
+        let bytes = size + topic.as_str().len() + FRAMING;
+        let share = TOTAL_BUDGET / recipients.len().max(1);
+        let budget = share.min(CONNECTION_BUDGET).max(2 * self.max_message_size);
+        let mut pressure = Pressure {
+            congested: Vec::new(),
+            recipients: recipients.len(),
+        };
+        for &connection in recipients {
+            let flow = &self.members[&connection].flow;
+            match flow.queue(bytes as u64, budget as u64) {
+                Load::Light => {}
+                Load::Congested => pressure.congested.push(flow.clone()),
+                Load::Hopeless => self.unfit.push_back(Event::Unfit(connection, TOO_SLOW)),
+            }
+        }
+        pressure
+    }
+
+    fn remember(&mut self, id: MessageId, size: usize) {
+        self.cache.record(id, size);
+        while let Some(old) = self.cache.pop_excess() {
+            // Ignoring a message after the fact evicts it, and counts against nobody.
+            let (nobody, ignore) = (PeerId::random(), MessageAcceptance::Ignore);
+            self.router
+                .report_message_validation_result(&old, &nobody, ignore);
+        }
+    }
+
+    fn member(&mut self, alias: PeerId) -> Option<&mut Member> {
+        self.members.get_mut(self.aliases.get(&alias)?)
+    }
+
+    fn translate(&mut self, event: gossipsub::Event) -> Option<Event> {
+        match event {
+            gossipsub::Event::Message {
+                propagation_source,
+                message_id,
+                message,
+            } => Some(Event::Message(Incoming {
+                connection: *self.aliases.get(&propagation_source)?,
+                topic: message.topic,
+                data: message.data.into(),
+                id: message_id,
+            })),
+            gossipsub::Event::Subscribed { peer_id, topic, .. } => self
+                .member(peer_id)?
+                .topics
+                .insert(topic)
+                .then_some(Event::Changed),
+            gossipsub::Event::Unsubscribed { peer_id, topic } => self
+                .member(peer_id)?
+                .topics
+                .remove(&topic)
+                .then_some(Event::Changed),
+            gossipsub::Event::SlowPeer { peer_id, .. } => {
+                Some(Event::Unfit(*self.aliases.get(&peer_id)?, TOO_SLOW))
+            }
+            gossipsub::Event::GossipsubNotSupported { .. } => None,
+        }
+    }
+}
+
+impl NetworkBehaviour for Gossip {
+    type ConnectionHandler = MeteredHandler<THandler<Router>>;
+    type ToSwarm = Event;
+
+    fn handle_established_inbound_connection(
+        &mut self,
+        connection: ConnectionId,
+        peer: PeerId,
+        local: &Multiaddr,
+        remote: &Multiaddr,
+    ) -> Result<THandler<Self>, ConnectionDenied> {
+        let endpoint = ConnectedPoint::Listener {
+            local_addr: local.clone(),
+            send_back_addr: remote.clone(),
+        };
+        self.add(connection, peer, endpoint)
+    }
+
+    fn handle_established_outbound_connection(
+        &mut self,
+        connection: ConnectionId,
+        peer: PeerId,
+        address: &Multiaddr,
+        role_override: Endpoint,
+        port_use: PortUse,
+    ) -> Result<THandler<Self>, ConnectionDenied> {
+        let endpoint = ConnectedPoint::Dialer {
+            address: address.clone(),
+            role_override,
+            port_use,
+        };
+        self.add(connection, peer, endpoint)
+    }
+
+    fn on_swarm_event(&mut self, event: FromSwarm) {
+        if let FromSwarm::ConnectionClosed(closed) = event {
+            self.remove(closed.connection_id);
+        }
+    }
+
+    fn on_connection_handler_event(
+        &mut self,
+        _: PeerId,
+        connection: ConnectionId,
+        report: THandlerOutEvent<Self>,
+    ) {
+        let Some(member) = self.members.get(&connection) else {
+            return;
+        };
+        match report {
+            Report::Router(event) => {
+                self.router
+                    .on_connection_handler_event(member.alias, connection, event);
+            }
+            Report::Broken => self
+                .unfit
+                .push_back(Event::Unfit(connection, "the relay stream broke")),
+        }
+    }
+
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<ToSwarm<Event, Infallible>> {
+        let mut next = self.unfit.pop_front();
+        loop {
+            if let Some(event) = next {
+                return Poll::Ready(ToSwarm::GenerateEvent(event));
+            }
+            next = match ready!(self.router.poll(cx)) {
+                ToSwarm::GenerateEvent(event) => self.translate(event),
+                // The router tells handlers only of joining and leaving the mesh.
+                ToSwarm::NotifyHandler { .. } => Some(Event::Changed),
+                _ => None,
+            };
+        }
+    }
+}

@@ -1,0 +1,50 @@
+//! Gossipsub, with the bounds and the recovery that the library leaves to its user.
+//!
+//! The library routes. Around it:
+//!
+//! - [`router`] sets its limits so that bursts and large frames get through;
+//! - [`behaviour`] presents every connection to it as a peer of its own;
+//! - [`flow`] counts the bytes queued for each connection and pushes back on their source;
+//! - [`meter`] watches the streams, which the library does not expose, on behalf of the flows;
+//! - [`cache`] bounds, in bytes, the messages kept for retransmission.
+
+mod behaviour;
+mod cache;
+mod flow;
+mod meter;
+mod router;
+
+pub(crate) use behaviour::{Event, Gossip};
+pub(crate) use flow::{Flow, Pressure};
+pub(crate) use meter::MeteredMuxer;
+
+/// What to do with a message that a peer gossiped.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Verdict {
+    /// Pass it on.
+    Forward,
+    /// Do not pass it on, but hold nothing against the peer.
+    Ignore,
+    /// Drop it and lower the peer's score.
+    Reject,
+}
+
+/// The outcome of publishing. It is an attempt: no peer has confirmed anything.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Publication {
+    /// The number of peers subscribed to the topic.
+    pub peers: usize,
+    /// The same bytes passed through this node lately, and were not sent again.
+    pub duplicate: bool,
+}
+
+/// Why a message was not published.
+#[derive(Debug, thiserror::Error)]
+pub enum PublishError {
+    /// The message is over the configured size.
+    #[error("the message is too large to gossip")]
+    TooLarge,
+    /// The swarm has stopped.
+    #[error("the node has shut down")]
+    Stopped,
+}

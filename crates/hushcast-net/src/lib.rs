@@ -1,0 +1,41 @@
+//! One libp2p swarm behind a cloneable handle.
+//!
+//! The swarm speaks TCP, DNS, Noise, yamux, identify, ping and gossipsub, and keeps the peers it
+//! is told to want connected. Every other protocol is an async function over a [`Stream`]: served
+//! through a [`Service`], and called through the [`Link`] to a peer.
+//!
+//! The swarm's task never waits for a consumer. Where gossip arrives faster than it can be passed
+//! on, the stream it arrives on is briefly left unread, so queues stay bounded in bytes.
+
+mod builder;
+mod config;
+mod driver;
+mod frame;
+mod gossip;
+mod handle;
+mod key;
+mod link;
+mod listen;
+mod peers;
+mod quick_ack;
+mod service;
+mod streams;
+mod transport;
+
+pub use builder::{Builder, StartError};
+pub use config::{Config, GossipConfig};
+pub use frame::{read_frame, write_frame};
+pub use gossip::{Publication, PublishError, Verdict};
+pub use handle::{AddressError, Net};
+pub use key::{InvalidKey, NodeKey};
+pub use libp2p::{Multiaddr, PeerId, Stream, StreamProtocol, gossipsub, multiaddr};
+pub use link::{Link, StreamError};
+pub use peers::{Identity, PeerState, Peers};
+pub use service::Service;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// Locks state that every update leaves consistent, so that poisoning means nothing.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,89 @@
+//! Serving a protocol: one task for each stream that a peer opens.
+
+use std::{io, sync::Arc};
+
+use bytes::Bytes;
+use futures::{AsyncBufReadExt, AsyncWriteExt, FutureExt, future::BoxFuture, io::BufReader};
+use libp2p::{Stream, StreamProtocol};
+use tokio::{sync::Semaphore, time::timeout};
+
+use crate::{Link, link::REQUEST_TIMEOUT, read_frame, write_frame};
+
+/// Replies that one service prepares or sends at once, over all peers.
+const MAX_ACTIVE_REPLIES: usize = 64;
+/// Enough for a length prefix. Larger reads bypass the buffer.
+const PEEK_BUFFER: usize = 16;
+
+type Handler = dyn Fn(Link, Stream) -> BoxFuture<'static, io::Result<()>> + Send;
+
+/// A protocol, and the function that serves it.
+pub struct Service {
+    protocol: StreamProtocol,
+    handler: Box<Handler>,
+}
+
+impl Service {
+    /// Runs `handler` on every stream. Deadlines and size limits are up to the handler.
+    pub fn streams<F>(
+        protocol: StreamProtocol,
+        handler: impl Fn(Link, Stream) -> F + Send + 'static,
+    ) -> Self
+    where
+        F: Future<Output = io::Result<()>> + Send + 'static,
+    {
+        Self {
+            protocol,
+            handler: Box::new(move |link, stream| handler(link, stream).boxed()),
+        }
+    }
+
+    /// Reads one frame of at most `request_limit` bytes, writes the answer and closes the stream.
+    ///
+    /// The deadline runs from the first byte, as some clients open streams long before use.
+    pub fn requests<F>(
+        protocol: StreamProtocol,
+        request_limit: usize,
+        answer: impl Fn(Link, Bytes) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = Vec<u8>> + Send + 'static,
+    {
+        let shared = Arc::new((answer, Semaphore::new(MAX_ACTIVE_REPLIES)));
+        Self::streams(protocol, move |link, stream| {
+            let shared = shared.clone();
+            async move {
+                let (answer, active_replies) = &*shared;
+                let mut stream = BufReader::with_capacity(PEEK_BUFFER, stream);
+                stream.fill_buf().await?;
+                let exchange = async {
+                    let _peer_turn = link.active_requests().acquire().await;
+                    let request = read_frame(&mut stream, request_limit).await?;
+                    let _service_turn = active_replies.acquire().await;
+                    let reply = answer(link.clone(), request).await;
+                    write_frame(&mut stream, &reply).await?;
+                    stream.close().await
+                };
+                timeout(REQUEST_TIMEOUT, exchange).await?
+            }
+        })
+    }
+
+    pub(crate) fn protocol(&self) -> &StreamProtocol {
+        &self.protocol
+    }
+
+    pub(crate) fn accept(&self, link: &Link, stream: Stream) {
+        let (peer, protocol) = (link.peer(), self.protocol.clone());
+        let Ok(slot) = link.inbound_streams().try_acquire_owned() else {
+            tracing::debug!(%peer, %protocol, "too many open streams");
+            return;
+        };
+        let serving = (self.handler)(link.clone(), stream);
+        tokio::spawn(async move {
+            if let Err(error) = serving.await {
+                tracing::debug!(%peer, %protocol, %error, "inbound stream failed");
+            }
+            drop(slot);
+        });
+    }
+}
