@@ -1,0 +1,57 @@
+//! What a node is started with.
+
+use crate::{Multiaddr, NodeKey, StoreConfig};
+
+/// Settings of a node. Start from [`Config::new`].
+#[derive(Debug, Clone)]
+pub struct Config {
+    /// The node's identity.
+    pub key: NodeKey,
+    /// The network to be part of. Peers of other clusters are disconnected.
+    pub cluster: u16,
+    /// The number of shards over which content topics are spread, from 1 to 1024.
+    pub shard_count: u16,
+    /// The shards to relay. A node that only publishes and queries needs none.
+    pub shards: Vec<u16>,
+    /// TCP addresses to listen on. Port 0 picks a free one.
+    pub bind: Vec<Multiaddr>,
+    /// Addresses to give out in place of the bound ones.
+    pub announce: Vec<Multiaddr>,
+    /// Peers to stay connected to. Each address ends with `/p2p/` and the peer's id.
+    pub peers: Vec<Multiaddr>,
+    /// Where and how long to keep messages. With this set, the node serves store queries.
+    pub store: Option<StoreConfig>,
+    /// The network's limit on an encoded message, in bytes. A few dozen of them go to framing.
+    pub max_message_size: usize,
+    /// Whether to publish for light clients, on the relayed shards.
+    pub serve_lightpush: bool,
+    /// Most connections accepted at once.
+    pub max_inbound_connections: u32,
+    /// How many peers that dial in get every message although the mesh has no need of them, so
+    /// that one node can be the only relay of many. Zero suits a large public network.
+    pub max_direct_peers: usize,
+    /// Peers on one IP address beyond this number lose score. Public networks use 5; in a private
+    /// one, many honest peers may share a host or a gateway.
+    pub colocation_limit: Option<u32>,
+}
+
+impl Config {
+    /// A node with a random key that relays all shards, listens nowhere and keeps nothing.
+    pub fn new(cluster: u16, shard_count: u16) -> Self {
+        Self {
+            key: NodeKey::generate(),
+            cluster,
+            shard_count,
+            shards: (0..shard_count).collect(),
+            bind: Vec::new(),
+            announce: Vec::new(),
+            peers: Vec::new(),
+            store: None,
+            max_message_size: 150 * 1024,
+            serve_lightpush: true,
+            max_inbound_connections: 2048,
+            max_direct_peers: 256,
+            colocation_limit: None,
+        }
+    }
+}

@@ -1,0 +1,213 @@
+//! The node: its parts put together, and the calls an application makes.
+
+use std::{fmt, sync::Arc};
+
+use hushcast_net::Builder;
+use tokio::sync::watch;
+
+use crate::{
+    AddressError, ArchiveError, Config, LightpushError, Multiaddr, Peer, PeerId, PublishError,
+    Published, StoreError, StorePage, StoreQuery, Subscription, WakuMessage, lightpush, metadata,
+    peer,
+    relay::{self, Origin, Relay},
+    sharding::{self, MAX_SHARDS},
+    store::{self, Archiver},
+};
+
+const AGENT: &str = concat!("hushcast/", env!("CARGO_PKG_VERSION"));
+const MESSAGE_SIZE_LIMITS: std::ops::RangeInclusive<usize> = 1024..=4 << 20;
+
+/// Why a node did not start.
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    /// A setting is out of range.
+    #[error("invalid node settings: {0}")]
+    Settings(String),
+    /// The address of a peer is unusable.
+    #[error(transparent)]
+    Peer(#[from] AddressError),
+    /// The node could not listen.
+    #[error(transparent)]
+    Net(#[from] hushcast_net::StartError),
+    /// The store could not be opened.
+    #[error(transparent)]
+    Archive(#[from] ArchiveError),
+}
+
+/// A running Waku node. Clones share it, and it stops when the last is dropped.
+#[derive(Clone)]
+pub struct Node(Arc<Running>);
+
+struct Running {
+    relay: Arc<Relay>,
+    peers: watch::Receiver<Vec<Peer>>,
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.relay.net.stop();
+        self.relay.subscribers.close();
+    }
+}
+
+impl Node {
+    /// Opens the store and listens. Peers are dialled in the background.
+    pub async fn start(mut config: Config) -> Result<Self, StartError> {
+        config.shards.sort_unstable();
+        config.shards.dedup();
+        check(&config).map_err(StartError::Settings)?;
+        let gossip = relay::gossip_config(&config)
+            .map_err(|error| StartError::Settings(error.to_string()))?;
+        let archiver = match config.store.take() {
+            Some(store) => Some(Archiver::open(store).await?),
+            None => None,
+        };
+        let mut builder = Builder::new(hushcast_net::Config {
+            key: config.key.clone(),
+            agent: AGENT.to_owned(),
+            bind: config.bind.clone(),
+            announce: config.announce.clone(),
+            max_inbound_connections: config.max_inbound_connections,
+            gossip,
+        })?;
+        for address in &config.peers {
+            builder.net().add_peer(address.clone())?;
+        }
+
+        let relay = Arc::new(Relay::new(&config, builder.net().clone(), archiver));
+        metadata::install(&mut builder, config.cluster, &config.shards);
+        if let Some(archiver) = &relay.archiver {
+            builder.serve(store::service(archiver.clone()));
+        }
+        if config.serve_lightpush && !config.shards.is_empty() {
+            builder.serve(lightpush::service(relay.clone()));
+        }
+        let receiver = relay.clone();
+        builder.validate(move |source, topic, data| receiver.receive(source, topic, data));
+        let net = builder.start()?;
+        Ok(Self(Arc::new(Running {
+            relay,
+            peers: peer::watch(&net, config.cluster),
+        })))
+    }
+
+    /// Lets published messages reach the peers, closes connections and ports, and writes out the
+    /// store. Peers that do not respond delay it by little more than a second.
+    pub async fn shutdown(&self) {
+        let relay = &self.0.relay;
+        relay.net.shutdown().await;
+        relay.subscribers.close();
+        if let Some(archiver) = &relay.archiver {
+            archiver.close().await;
+        }
+    }
+
+    /// This node's id.
+    pub fn peer_id(&self) -> PeerId {
+        self.0.relay.net.peer_id()
+    }
+
+    /// Where to reach this node, with `/p2p/…`: the announced addresses if there are any, or else
+    /// one for each interface listened on, loopback last.
+    pub fn addresses(&self) -> Vec<Multiaddr> {
+        self.0.relay.net.addresses().to_vec()
+    }
+
+    /// The pubsub topic of a shard in this node's cluster.
+    pub fn pubsub_topic(&self, shard: u16) -> String {
+        sharding::pubsub_topic(self.0.relay.cluster, shard)
+    }
+
+    /// Keeps a peer connected from now on. The address must end with `/p2p/` and its id. Several
+    /// addresses of one peer are tried together.
+    pub fn add_peer(&self, address: Multiaddr) -> Result<PeerId, AddressError> {
+        self.0.relay.net.add_peer(address)
+    }
+
+    /// Stops dialling a wanted peer and hangs up on it. It may still dial in.
+    pub fn remove_peer(&self, peer: PeerId) {
+        self.0.relay.net.remove_peer(peer);
+    }
+
+    /// The wanted and the connected peers, ordered by id. Changes show a moment after their cause.
+    pub fn peers(&self) -> watch::Receiver<Vec<Peer>> {
+        self.0.peers.clone()
+    }
+
+    /// Every valid message on the relayed shards from now on, and every one this node publishes.
+    pub fn subscribe(&self) -> Subscription {
+        self.0.relay.subscribers.subscribe()
+    }
+
+    /// Passes a message to the peers that relay the shard, to this node's store and to its
+    /// subscribers. A missing timestamp is set to now.
+    ///
+    /// Messages go out in the order of the calls. A call waits while the peers or the store are
+    /// behind with earlier ones. Relays pass on identical bytes only once in two minutes.
+    pub async fn publish(
+        &self,
+        shard: u16,
+        message: WakuMessage,
+    ) -> Result<Published, PublishError> {
+        self.0
+            .relay
+            .publish(shard, message, Origin::Application)
+            .await
+    }
+
+    /// Asks a connected peer to publish a message. A missing timestamp is set to now.
+    pub async fn lightpush(
+        &self,
+        peer: PeerId,
+        shard: u16,
+        message: WakuMessage,
+    ) -> Result<Published, LightpushError> {
+        lightpush::push(&self.0.relay, peer, shard, message).await
+    }
+
+    /// Fetches one page from the store of a connected peer, or from this node's given its own id.
+    ///
+    /// A query for hashes is sent after the messages already published to that peer.
+    pub async fn query(&self, peer: PeerId, query: StoreQuery) -> Result<StorePage, StoreError> {
+        let relay = &self.0.relay;
+        let selection = query.into_selection(relay.cluster)?;
+        if peer == self.peer_id() {
+            return relay
+                .archiver
+                .as_ref()
+                .ok_or(StoreError::NoStore)?
+                .query(selection)
+                .await;
+        }
+        store::query(&relay.net.link(peer)?, selection, relay.max_message_size).await
+    }
+}
+
+impl fmt::Debug for Node {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Node({})", self.peer_id())
+    }
+}
+
+fn check(config: &Config) -> Result<(), String> {
+    let Config {
+        shard_count,
+        max_message_size,
+        ..
+    } = config;
+    if !(1..=MAX_SHARDS).contains(shard_count) {
+        return Err(format!(
+            "the shard count is {shard_count}, and must be from 1 to {MAX_SHARDS}"
+        ));
+    }
+    if let Some(&shard) = config.shards.iter().find(|&&shard| shard >= MAX_SHARDS) {
+        return Err(PublishError::NoSuchShard(shard).to_string());
+    }
+    if !MESSAGE_SIZE_LIMITS.contains(max_message_size) {
+        let (least, most) = MESSAGE_SIZE_LIMITS.into_inner();
+        return Err(format!(
+            "the message size limit is {max_message_size}, and must be from {least} to {most}"
+        ));
+    }
+    Ok(())
+}

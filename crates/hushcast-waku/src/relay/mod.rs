@@ -1,0 +1,247 @@
+//! The relay: the one way by which messages enter a node, from a peer or from the application.
+
+mod params;
+
+use std::{collections::HashMap, sync::Arc};
+
+use bytes::Bytes;
+use hushcast_net::{Link, Net, Verdict};
+use prost::Message;
+
+pub(crate) use self::params::gossip_config;
+use crate::{
+    Config, MessageHash, Received, WakuMessage,
+    message::{MAX_META, Malformed, WireMessage},
+    sharding::{MAX_SHARDS, pubsub_topic},
+    store::{self, Archiver, Record},
+    subscription::Subscribers,
+};
+
+/// The longest shard topic with gossipsub's tags and lengths. nwaku applies the size limit to the
+/// whole frame, and drops the stream that carries a longer one.
+const FRAMING: usize = 32;
+
+/// A message that was taken for delivery. No peer has confirmed it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Published {
+    /// Its hash, by which stores can be asked for it.
+    pub hash: MessageHash,
+    /// How many peers it was passed to.
+    pub peers: usize,
+}
+
+/// Why a message was not published.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum PublishError {
+    /// No peer relays the shard, and this node's store did not take the message.
+    #[error("no connected peer relays shard {0}, and this node did not store the message")]
+    NoPeers(u16),
+    /// The encoded message is over the network's limit.
+    #[error("the message takes {size} bytes, and the network carries at most {limit}")]
+    TooLarge {
+        /// Its encoded size.
+        size: usize,
+        /// The largest size that is carried.
+        limit: usize,
+    },
+    /// Its `meta` has this many bytes, which is too many.
+    #[error("the message's meta has {0} bytes, and at most {MAX_META} are allowed")]
+    MetaTooLong(usize),
+    /// There is no such shard.
+    #[error("there is no shard {0}: shards are numbered below {MAX_SHARDS}")]
+    NoSuchShard(u16),
+    /// The node has shut down.
+    #[error("the node has shut down")]
+    Stopped,
+}
+
+/// Who wrote a message, which decides whether its timestamp is trusted.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Origin {
+    Application,
+    Peer,
+}
+
+/// A stamped message that the network will carry.
+pub(crate) struct Prepared {
+    pub topic: Arc<str>,
+    pub received: Received,
+    pub wire: WireMessage,
+}
+
+pub(crate) struct Relay {
+    pub net: Net,
+    pub cluster: u16,
+    pub shard_count: u16,
+    pub max_message_size: usize,
+    pub subscribers: Subscribers,
+    pub archiver: Option<Archiver>,
+    /// The relayed shards, by pubsub topic.
+    shards: HashMap<Arc<str>, u16>,
+}
+
+impl Relay {
+    pub(crate) fn new(config: &Config, net: Net, archiver: Option<Archiver>) -> Self {
+        let by_topic = |&shard| (pubsub_topic(config.cluster, shard).into(), shard);
+        Self {
+            net,
+            cluster: config.cluster,
+            shard_count: config.shard_count,
+            max_message_size: config.max_message_size,
+            subscribers: Subscribers::new(),
+            archiver,
+            shards: config.shards.iter().map(by_topic).collect(),
+        }
+    }
+
+    /// The shard of a pubsub topic, if this node relays it.
+    pub(crate) fn relayed_shard(&self, topic: &str) -> Option<u16> {
+        self.shards.get(topic).copied()
+    }
+
+    /// Validates and takes in what a peer gossiped. Runs on the swarm's task.
+    pub(crate) fn receive(&self, source: &Link, topic: &str, data: Bytes) -> Verdict {
+        let Some((topic, &shard)) = self.shards.get_key_value(topic) else {
+            return Verdict::Ignore;
+        };
+        let size = data.len();
+        if size > self.max_message_size {
+            return Verdict::Reject;
+        }
+        let message = match WakuMessage::decode(data) {
+            Ok(message) => message,
+            // nwaku forwards these, and must not lose score for it.
+            Err(Malformed::BinaryTopic) => return Verdict::Ignore,
+            Err(_) => return Verdict::Reject,
+        };
+        let received = Received {
+            shard,
+            hash: message.hash(topic),
+            message,
+        };
+        self.accept(topic.clone(), received, size, Origin::Peer);
+        if let Some(relief) = self.archiver.as_ref().and_then(Archiver::backpressure) {
+            source.pause_gossip(relief);
+        }
+        if size > self.size_limit() {
+            Verdict::Ignore
+        } else {
+            Verdict::Forward
+        }
+    }
+
+    pub(crate) fn prepare(
+        &self,
+        shard: u16,
+        mut message: WakuMessage,
+    ) -> Result<Prepared, PublishError> {
+        if shard >= MAX_SHARDS {
+            return Err(PublishError::NoSuchShard(shard));
+        }
+        if let Some(meta) = message.meta.as_ref().filter(|meta| meta.len() > MAX_META) {
+            return Err(PublishError::MetaTooLong(meta.len()));
+        }
+        message.stamp();
+        let wire = WireMessage::from(message.clone());
+        let (size, limit) = (wire.encoded_len(), self.size_limit());
+        if size > limit {
+            return Err(PublishError::TooLarge { size, limit });
+        }
+        let topic: Arc<str> = pubsub_topic(self.cluster, shard).into();
+        let received = Received {
+            shard,
+            hash: message.hash(&topic),
+            message,
+        };
+        Ok(Prepared {
+            topic,
+            received,
+            wire,
+        })
+    }
+
+    pub(crate) async fn publish(
+        &self,
+        shard: u16,
+        message: WakuMessage,
+        origin: Origin,
+    ) -> Result<Published, PublishError> {
+        let Prepared {
+            topic,
+            received,
+            wire,
+        } = self.prepare(shard, message)?;
+        if let Some(relief) = self.archiver.as_ref().and_then(Archiver::backpressure) {
+            relief.await;
+        }
+        let (hash, data) = (received.hash, wire.encode_to_vec());
+        let size = data.len();
+        let sent =
+            self.net
+                .publish(topic.to_string(), data)
+                .await
+                .map_err(|error| match error {
+                    hushcast_net::PublishError::Stopped => PublishError::Stopped,
+                    hushcast_net::PublishError::TooLarge => PublishError::TooLarge {
+                        size,
+                        limit: self.size_limit(),
+                    },
+                })?;
+        let stored = if sent.duplicate {
+            self.archive(topic, Arc::new(received), size, origin)
+        } else {
+            self.accept(topic, received, size, origin)
+        };
+        if sent.peers == 0 && !stored {
+            return Err(PublishError::NoPeers(shard));
+        }
+        Ok(Published {
+            hash,
+            peers: sent.peers,
+        })
+    }
+
+    fn size_limit(&self) -> usize {
+        self.max_message_size.saturating_sub(FRAMING)
+    }
+
+    /// Gives a message to the store and then the subscribers. Says whether the store took it.
+    fn accept(&self, topic: Arc<str>, received: Received, size: usize, origin: Origin) -> bool {
+        let received = Arc::new(received);
+        let stored = self.archive(topic, received.clone(), size, origin);
+        self.subscribers
+            .deliver(&received, memory_cost(&received, size));
+        stored
+    }
+
+    fn archive(
+        &self,
+        pubsub_topic: Arc<str>,
+        received: Arc<Received>,
+        size: usize,
+        origin: Origin,
+    ) -> bool {
+        let Some(archiver) = &self.archiver else {
+            return false;
+        };
+        let message = &received.message;
+        if message.ephemeral == Some(true) || (origin == Origin::Peer && !store::is_timely(message))
+        {
+            return false;
+        }
+        let cost = memory_cost(&received, size);
+        archiver.ingest(
+            Record {
+                pubsub_topic,
+                received,
+            },
+            cost,
+        )
+    }
+}
+
+/// A decoded message keeps its whole encoding alive, unknown fields included.
+fn memory_cost(received: &Received, encoded_size: usize) -> usize {
+    const BOOKKEEPING: usize = 256;
+    encoded_size + received.message.content_topic.len() + BOOKKEEPING
+}

@@ -1,0 +1,151 @@
+//! Handing messages to the application without ever waiting for it.
+
+use std::{
+    collections::VecDeque,
+    sync::{Arc, Mutex, Weak},
+};
+
+use tokio::sync::Notify;
+
+use crate::{Received, lock};
+
+const MAX_QUEUED_BYTES: usize = 32 << 20;
+
+/// What a [`Subscription`] yields.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Delivery {
+    /// The next message.
+    Message(Arc<Received>),
+    /// This many messages were dropped at this point, because the subscriber was 32 MiB behind.
+    Missed(u64),
+}
+
+/// The messages that pass through a node from the moment of subscribing, in order of arrival.
+pub struct Subscription(Arc<Mailbox>);
+
+#[derive(Default)]
+struct Mailbox {
+    queue: Mutex<Queue>,
+    changed: Notify,
+}
+
+#[derive(Default)]
+struct Queue {
+    deliveries: VecDeque<(Delivery, usize)>,
+    bytes: usize,
+    closed: bool,
+}
+
+impl Queue {
+    fn push(&mut self, received: &Arc<Received>, cost: usize) {
+        if self.bytes + cost <= MAX_QUEUED_BYTES {
+            self.bytes += cost;
+            self.deliveries
+                .push_back((Delivery::Message(received.clone()), cost));
+        } else if let Some((Delivery::Missed(count), _)) = self.deliveries.back_mut() {
+            *count += 1;
+        } else {
+            self.deliveries.push_back((Delivery::Missed(1), 0));
+        }
+    }
+
+    fn pop(&mut self) -> Option<Delivery> {
+        let (delivery, cost) = self.deliveries.pop_front()?;
+        self.bytes -= cost;
+        Some(delivery)
+    }
+}
+
+impl Subscription {
+    /// Waits for the next delivery. Returns `None` once the node has shut down and all is read.
+    ///
+    /// Cancelling it loses nothing.
+    pub async fn recv(&mut self) -> Option<Delivery> {
+        loop {
+            {
+                let mut queue = lock(&self.0.queue);
+                if queue.closed || !queue.deliveries.is_empty() {
+                    return queue.pop();
+                }
+            }
+            self.0.changed.notified().await;
+        }
+    }
+
+    /// The next delivery, if one is waiting.
+    pub fn try_recv(&mut self) -> Option<Delivery> {
+        lock(&self.0.queue).pop()
+    }
+}
+
+/// The subscriptions of a node, or `None` once it has shut down.
+pub(crate) struct Subscribers(Mutex<Option<Vec<Weak<Mailbox>>>>);
+
+impl Subscribers {
+    pub(crate) fn new() -> Self {
+        Self(Mutex::new(Some(Vec::new())))
+    }
+
+    pub(crate) fn subscribe(&self) -> Subscription {
+        let mailbox = Arc::new(Mailbox::default());
+        match lock(&self.0).as_mut() {
+            Some(mailboxes) => {
+                mailboxes.retain(|other| other.strong_count() > 0);
+                mailboxes.push(Arc::downgrade(&mailbox));
+            }
+            None => lock(&mailbox.queue).closed = true,
+        }
+        Subscription(mailbox)
+    }
+
+    /// Queues a message, which keeps `cost` bytes of memory alive, for every subscriber.
+    pub(crate) fn deliver(&self, received: &Arc<Received>, cost: usize) {
+        for mailbox in lock(&self.0).iter().flatten().filter_map(Weak::upgrade) {
+            lock(&mailbox.queue).push(received, cost);
+            mailbox.changed.notify_one();
+        }
+    }
+
+    pub(crate) fn close(&self) {
+        for mailbox in lock(&self.0)
+            .take()
+            .iter()
+            .flatten()
+            .filter_map(Weak::upgrade)
+        {
+            lock(&mailbox.queue).closed = true;
+            mailbox.changed.notify_one();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{MessageHash, WakuMessage};
+
+    #[tokio::test]
+    async fn overflow_is_counted_where_it_happened() {
+        let message = WakuMessage::default();
+        let received = Arc::new(Received {
+            shard: 0,
+            hash: MessageHash([0; 32]),
+            message,
+        });
+        let delivered = Some(Delivery::Message(received.clone()));
+        let subscribers = Subscribers::new();
+        let mut subscription = subscribers.subscribe();
+        for _ in 0..5 {
+            subscribers.deliver(&received, MAX_QUEUED_BYTES / 2);
+        }
+        assert_eq!(subscription.try_recv(), delivered);
+        subscribers.deliver(&received, MAX_QUEUED_BYTES / 2);
+        subscribers.close();
+
+        assert_eq!(subscription.recv().await, delivered);
+        assert_eq!(subscription.recv().await, Some(Delivery::Missed(3)));
+        assert_eq!(subscription.recv().await, delivered);
+        assert_eq!(subscription.recv().await, None);
+        assert_eq!(subscribers.subscribe().recv().await, None);
+    }
+}
