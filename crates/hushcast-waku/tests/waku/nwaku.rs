@@ -1,0 +1,195 @@
+//! Each protocol in each role against a stock nwaku. `hushcast-testkit` says how to run these.
+
+use std::time::{Duration, SystemTime};
+
+use hushcast_testkit::Nwaku;
+use hushcast_waku::{Config, Delivery, MessageHash, Node, StoreError, StoreQuery, WakuMessage};
+use tokio::{task::block_in_place, time::interval};
+
+use crate::support::*;
+
+const SHARD_0: &str = "%2Fwaku%2F2%2Frs%2F42%2F0";
+
+fn nwaku(flags: &[&str]) -> Nwaku {
+    block_in_place(|| Nwaku::start(CLUSTER, SHARDS, flags)).unwrap()
+}
+
+fn rest(nwaku: &Nwaku, method: &str, path: &str, body: &str) -> String {
+    let (status, body) = block_in_place(|| nwaku.rest(method, path, body)).unwrap();
+    assert_eq!(status, 200, "{body}");
+    body
+}
+
+/// A message with the payload "hello", as the REST API takes it.
+fn hello_json() -> String {
+    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_nanos();
+    format!(r#"{{"payload":"aGVsbG8=","contentTopic":"{CONTENT_TOPIC}","timestamp":{now}}}"#)
+}
+
+/// nwaku gives no sign of when it has acted on something, so the test has to keep asking.
+async fn eventually(mut condition: impl AsyncFnMut() -> bool) {
+    let mut pace = interval(Duration::from_millis(10));
+    soon(async {
+        while !condition().await {
+            pace.tick().await;
+        }
+    })
+    .await;
+}
+
+async fn wait_for_mesh(nwaku: &Nwaku, node: &Node) {
+    let id = node.peer_id().to_string();
+    eventually(async || rest(nwaku, "GET", "/admin/v1/peers/mesh/on/0", "").contains(&id)).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs nwaku: set NWAKU"]
+async fn relay_works_both_ways_up_to_the_size_limit() {
+    let nwaku = nwaku(&[]);
+    let (reader, _) = join(relay(), nwaku.multiaddr()).await;
+    let (writer, _) = join(light(), nwaku.multiaddr()).await;
+    let mut subscription = reader.subscribe();
+    wait_for_mesh(&nwaku, &reader).await;
+
+    rest(
+        &nwaku,
+        "POST",
+        &format!("/relay/v1/messages/{SHARD_0}"),
+        &hello_json(),
+    );
+    let Some(Delivery::Message(received)) = soon(subscription.recv()).await else {
+        panic!()
+    };
+    assert_eq!(received.message.payload, "hello");
+
+    let largest = (LARGE..LARGE + 80).rev().map(|size| message(0, size));
+    let mut hashes = Vec::new();
+    for message in largest
+        .chain((1..20).map(|number| message(number, LARGE)))
+        .chain([WakuMessage::default()])
+    {
+        hashes.extend(
+            writer
+                .publish(0, message)
+                .await
+                .map(|published| published.hash),
+        );
+    }
+    assert!((21..100).contains(&hashes.len()));
+    let mut heard = Vec::new();
+    while heard.len() < hashes.len() {
+        heard.push(next_hash(&mut subscription).await);
+    }
+    hashes.sort();
+    heard.sort();
+    assert_eq!(heard, hashes);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs nwaku: set NWAKU"]
+async fn its_store_and_lightpush_serve_this_node() {
+    let nwaku = nwaku(&["--store=true", "--lightpush=true"]);
+    let (reader, _) = join(relay(), nwaku.multiaddr()).await;
+    let mut subscription = reader.subscribe();
+    wait_for_mesh(&nwaku, &reader).await;
+    let (client, id) = join(light(), nwaku.multiaddr()).await;
+    let peer = until(&client, id, |_| true).await;
+    assert!(peer.store && peer.lightpush);
+
+    let pushed = client.lightpush(id, 0, message(0, 200)).await.unwrap();
+    assert_eq!(
+        (pushed.peers, pushed.hash),
+        (1, next_hash(&mut subscription).await)
+    );
+    let relayed = client.publish(0, message(1, LARGE)).await.unwrap();
+    let hashes = [pushed.hash, relayed.hash];
+    eventually(async || stored(&client, id, &hashes).await == hashes).await;
+
+    let mut query = StoreQuery {
+        shard: Some(0),
+        content_topics: vec![CONTENT_TOPIC.to_owned()],
+        forward: true,
+        limit: Some(1),
+        include_data: true,
+        ..Default::default()
+    };
+    for hash in hashes {
+        let page = client.query(id, query.clone()).await.unwrap();
+        assert_eq!(
+            page.entries[0]
+                .message
+                .as_ref()
+                .unwrap()
+                .hash(&client.pubsub_topic(0)),
+            hash
+        );
+        query.cursor = page.cursor;
+    }
+    assert_eq!(query.cursor, None);
+    query.cursor = Some(MessageHash([1; 32]));
+    assert!(matches!(
+        client.query(id, query).await,
+        Err(StoreError::UnknownCursor)
+    ));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs nwaku: set NWAKU"]
+async fn this_nodes_store_and_lightpush_serve_it() {
+    let server = start(store()).await;
+    let mut subscription = server.subscribe();
+    let address = &server.addresses()[0];
+    let nwaku = nwaku(&[
+        "--relay=false",
+        &format!("--storenode={address}"),
+        &format!("--lightpushnode={address}"),
+    ]);
+
+    let push = format!(
+        r#"{{"pubsubTopic":"{}","message":{}}}"#,
+        server.pubsub_topic(0),
+        hello_json()
+    );
+    rest(&nwaku, "POST", "/lightpush/v3/message", &push);
+    let hash = next_hash(&mut subscription).await;
+    let page = rest(
+        &nwaku,
+        "GET",
+        &format!("/store/v3/messages?includeData=true&pubsubTopic={SHARD_0}"),
+        "",
+    );
+    assert!(
+        page.contains(&hash.to_string()) && page.contains("aGVsbG8="),
+        "{page}"
+    );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs nwaku: set NWAKU"]
+async fn its_cluster_is_checked() {
+    let nwaku = nwaku(&[]);
+    let node = start(Config {
+        cluster: 43,
+        ..relay()
+    })
+    .await;
+    let id = node.add_peer(nwaku.multiaddr().parse().unwrap()).unwrap();
+    let peer = until(&node, id, |peer| peer.last_error.is_some()).await;
+    assert_eq!(
+        peer.last_error.unwrap(),
+        "it is in cluster 42, and this node is in cluster 43"
+    );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs nwaku: set NWAKU"]
+async fn one_key_can_return_to_it_again_and_again() {
+    let nwaku = nwaku(&["--store=true"]);
+    let config = Config::new(CLUSTER, SHARDS);
+    for number in 0..20 {
+        let (node, id) = join(config.clone(), nwaku.multiaddr()).await;
+        let hash = node.publish(0, message(number, 200)).await.unwrap().hash;
+        eventually(async || stored(&node, id, &[hash]).await == [hash]).await;
+        node.shutdown().await;
+    }
+}
