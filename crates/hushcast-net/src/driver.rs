@@ -166,9 +166,10 @@ impl Driver {
             SwarmEvent::ConnectionEstablished {
                 peer_id,
                 connection_id,
+                endpoint,
                 ..
             } => {
-                self.open(peer_id, connection_id);
+                self.open(peer_id, connection_id, endpoint.is_dialer());
             }
             SwarmEvent::ConnectionClosed {
                 peer_id,
@@ -248,7 +249,7 @@ impl Driver {
         }
     }
 
-    fn open(&mut self, peer: PeerId, connection: ConnectionId) {
+    fn open(&mut self, peer: PeerId, connection: ConnectionId, dialled: bool) {
         let Behaviour {
             streams, gossip, ..
         } = self.swarm.behaviour_mut();
@@ -260,7 +261,10 @@ impl Driver {
         self.sessions += 1;
         let commands = self.net.0.commands.clone();
         let link = Link::new(peer, connection, self.sessions, opener, commands, flow);
-        self.table.opened(link.clone());
+        self.table.opened(link.clone(), dialled);
+        if let Some(redundant) = self.table.redundant(self.net.peer_id(), peer) {
+            self.close(redundant, None);
+        }
         let admission = (self.hooks.admit)(link.clone());
         self.admissions
             .push(admission.map(|outcome| (link, outcome)).boxed());

@@ -139,6 +139,7 @@ impl Link {
     }
 
     /// Reads no gossip from this peer until `relief` completes, for at most two seconds.
+    /// Does nothing during an earlier pause.
     pub fn pause_gossip(&self, relief: impl Future<Output = ()> + Send + 'static) {
         self.0.flow.pause(relief);
     }

@@ -68,6 +68,7 @@ struct Wanted {
 struct Connection {
     link: Link,
     opened: Instant,
+    dialled: bool,
     identity: Option<Arc<Identity>>,
     admitted: bool,
 }
@@ -147,15 +148,32 @@ impl PeerTable {
         self.retry(peer, Some(describe(error)));
     }
 
-    pub(crate) fn opened(&mut self, link: Link) {
+    pub(crate) fn opened(&mut self, link: Link, dialled: bool) {
         let connection = Connection {
             link,
             opened: Instant::now(),
+            dialled,
             identity: None,
             admitted: false,
         };
         self.connections
             .insert(connection.link.connection(), connection);
+    }
+
+    /// A connection that this node dialled to no purpose, because two dials overlapped.
+    ///
+    /// Only the dialler ever closes one, as it alone knows that it has not restarted. When both
+    /// ends dial at once, the higher id gives way.
+    pub(crate) fn redundant(&self, own: PeerId, peer: PeerId) -> Option<ConnectionId> {
+        let to_peer = self
+            .connections
+            .values()
+            .filter(|open| open.link.peer() == peer);
+        let (dialled, accepted): (Vec<_>, Vec<_>) = to_peer.partition(|open| open.dialled);
+        let newest = dialled.iter().max_by_key(|open| open.link.session())?;
+        let is_recent = |open: &Connection| open.opened.elapsed() < STABLE_AFTER;
+        let crossed = own > peer && is_recent(newest) && accepted.into_iter().any(is_recent);
+        (dialled.len() > 1 || crossed).then(|| newest.link.connection())
     }
 
     pub(crate) fn identified(&mut self, id: ConnectionId, identity: Identity) {
@@ -174,6 +192,9 @@ impl PeerTable {
             return;
         };
         let peer = connection.link.peer();
+        if self.links().any(|other| other.peer() == peer) {
+            return;
+        }
         if connection.is_ready()
             && connection.opened.elapsed() >= STABLE_AFTER
             && let Some(wanted) = self.wanted.get_mut(&peer)

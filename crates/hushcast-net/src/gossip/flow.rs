@@ -134,7 +134,8 @@ impl Flow {
     }
 
     pub(crate) fn pause(&self, relief: impl Future<Output = ()> + Send + 'static) {
-        *lock(&self.pause) = Some(timeout(PATIENCE, relief).map(drop).boxed());
+        // A pause in force holds the reader's waker, and must not be replaced.
+        lock(&self.pause).get_or_insert_with(|| timeout(PATIENCE, relief).map(drop).boxed());
     }
 
     /// Ready when gossip may be read from this connection.
@@ -212,6 +213,18 @@ mod tests {
         flow.advance(6, true, None);
         assert_eq!(flow.queue(0, 100), Load::Light);
         assert_eq!(flow.queue(800, 100), Load::Hopeless);
+    }
+
+    #[tokio::test]
+    async fn second_pause_does_not_lose_the_reader() {
+        let flow = Flow::default();
+        let (relieve, relief) = tokio::sync::oneshot::channel::<()>();
+        flow.pause(relief.map(drop));
+        let mut reader = pin!(std::future::poll_fn(|cx| flow.poll_unpaused(cx)));
+        assert!(reader.as_mut().now_or_never().is_none());
+        flow.pause(std::future::pending());
+        relieve.send(()).unwrap();
+        assert!(reader.now_or_never().is_some());
     }
 
     #[test]

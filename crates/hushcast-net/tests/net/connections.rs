@@ -1,7 +1,11 @@
-use std::net::TcpListener;
+use std::{
+    net::TcpListener,
+    sync::{Arc, Mutex},
+};
 
 use hushcast_net::{
-    AddressError, Builder, Config, Multiaddr, NodeKey, PeerId, multiaddr::Protocol,
+    AddressError, Builder, Config, Multiaddr, NodeKey, PeerId, StreamError, StreamProtocol,
+    multiaddr::Protocol,
 };
 
 use crate::support::{TestNet, config, soon};
@@ -88,6 +92,39 @@ async fn silent_and_duplicate_addresses_do_not_delay_a_peer() {
     assert_eq!(state.link.unwrap().session(), 1);
     assert_eq!(node.publish(1, 8).await, 1);
     assert_eq!(server.hear().await, 1);
+}
+
+#[tokio::test]
+async fn overlapping_dials_leave_one_connection() {
+    let links = Arc::new(Mutex::new(Vec::new()));
+    let seen = links.clone();
+    let node = TestNet::with(config(), |builder| {
+        builder.admit(move |link| {
+            seen.lock().unwrap().push(link);
+            async { Ok(()) }
+        });
+    });
+    let mut settings = config();
+    settings.bind = vec![settings.bind[0].clone(); 2];
+    let other = TestNet::with(settings, |_| {});
+    other.net.add_peer(node.net.addresses()[0].clone()).unwrap();
+    for address in other.net.addresses() {
+        node.net.add_peer(address.clone()).unwrap();
+        tokio::task::yield_now().await;
+    }
+    node.mesh_with(&other).await;
+
+    let count_alive = async || {
+        let (links, mut alive) = (links.lock().unwrap().clone(), 0);
+        assert!(links.len() > 1, "the dials did not overlap");
+        for link in links {
+            let probe = link.open(StreamProtocol::new("/test/probe/1")).await;
+            alive += usize::from(matches!(probe, Err(StreamError::Unsupported(_))));
+        }
+        tokio::task::yield_now().await;
+        alive
+    };
+    soon(async { while count_alive().await != 1 {} }).await;
 }
 
 #[tokio::test]

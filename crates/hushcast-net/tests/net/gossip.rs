@@ -214,7 +214,7 @@ async fn only_bytes_that_were_sent_count_as_duplicates() {
 
 #[tokio::test]
 async fn restarted_peer_is_served_while_its_old_connection_lingers() {
-    let (writer, relay) = (TestNet::start(), TestNet::start());
+    let (mut writer, relay) = (TestNet::start(), TestNet::start());
     writer.mesh_with(&relay).await;
     let settings = config();
     let key = settings.key.clone();
@@ -224,7 +224,6 @@ async fn restarted_peer_is_served_while_its_old_connection_lingers() {
     let mut restarted = TestNet::with(Config { key, ..config() }, |_| {});
     restarted.mesh_with(&relay).await;
     restarted.publish(1000, 8).await;
-    let mut writer = writer;
     assert_eq!(writer.hear().await, 1000);
     for number in 0..20 {
         writer.publish(number, 8).await;

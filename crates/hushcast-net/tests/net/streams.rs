@@ -4,7 +4,7 @@ use futures::{AsyncReadExt, future::join_all};
 use hushcast_net::{Service, StreamError, StreamProtocol, write_frame};
 use tokio::time::timeout;
 
-use crate::support::{TestNet, config, soon};
+use crate::support::{TestNet, config, config_for, soon};
 
 const ECHO: StreamProtocol = StreamProtocol::new("/test/echo/1");
 
@@ -49,8 +49,7 @@ async fn unknown_protocols_and_oversized_frames_are_errors() {
 /// libp2p's defaults end idle connections, and streams with no request, after ten seconds.
 #[tokio::test]
 async fn idle_connections_and_early_streams_outlast_ten_seconds() {
-    let mut without_gossip = config();
-    without_gossip.gossip = crate::support::config_for("/test/unused/1").gossip;
+    let without_gossip = config_for("/test/unused/1");
     let (server, client, idle) = (
         echo_server(),
         TestNet::start(),
