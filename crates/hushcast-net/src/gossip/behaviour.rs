@@ -11,7 +11,6 @@ use std::{
     task::{Context, Poll, ready},
 };
 
-use bytes::Bytes;
 use libp2p::{
     Multiaddr, PeerId,
     core::{ConnectedPoint, Endpoint, transport::PortUse},
@@ -23,7 +22,7 @@ use libp2p::{
 };
 
 use super::{
-    Flow, Pressure, Publication, PublishError, Verdict,
+    Event, Flow, Incoming, Pressure, Publication, PublishError, Verdict,
     cache::CacheLedger,
     flow::Load,
     meter::{MeteredHandler, Report},
@@ -37,24 +36,6 @@ const TOTAL_BUDGET: usize = 32 << 20;
 /// Tags and lengths around a message and its topic, at most.
 const FRAMING: usize = 16;
 const TOO_SLOW: &str = "it could not keep up with the relayed messages";
-
-#[derive(Debug)]
-pub(crate) enum Event {
-    /// A new message, to be answered with [`Gossip::judge`].
-    Message(Incoming),
-    /// The topics or the mesh of some connection have changed.
-    Changed,
-    /// The connection must be closed, for the reason given.
-    Unfit(ConnectionId, &'static str),
-}
-
-#[derive(Debug)]
-pub(crate) struct Incoming {
-    pub connection: ConnectionId,
-    pub topic: TopicHash,
-    pub data: Bytes,
-    id: MessageId,
-}
 
 struct Member {
     peer: PeerId,

@@ -14,9 +14,33 @@ mod flow;
 mod meter;
 mod router;
 
-pub(crate) use behaviour::{Event, Gossip};
+use bytes::Bytes;
+use libp2p::{
+    gossipsub::{MessageId, TopicHash},
+    swarm::ConnectionId,
+};
+
+pub(crate) use behaviour::Gossip;
 pub(crate) use flow::{Flow, Pressure};
 pub(crate) use meter::MeteredMuxer;
+
+#[derive(Debug)]
+pub(crate) enum Event {
+    /// A new message, to be answered with [`Gossip::judge`].
+    Message(Incoming),
+    /// The topics or the mesh of some connection have changed.
+    Changed,
+    /// The connection must be closed, for the reason given.
+    Unfit(ConnectionId, &'static str),
+}
+
+#[derive(Debug)]
+pub(crate) struct Incoming {
+    pub connection: ConnectionId,
+    pub topic: TopicHash,
+    pub data: Bytes,
+    id: MessageId,
+}
 
 /// What to do with a message that a peer gossiped.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -97,13 +97,15 @@ pub struct Scripted {
     pub link: Link,
     pub output: Stream,
     input: Stream,
+    /// Keeps the streams of later connections open. Resetting them would end those too.
+    _later: mpsc::Receiver<(Link, Stream)>,
 }
 
 impl Scripted {
     /// Has `target` dial a new scripted peer, which subscribes and then does only as told.
     pub async fn dialled_by(target: &TestNet) -> Self {
         let protocol = StreamProtocol::new(GOSSIP);
-        let (accept, mut accepted) = mpsc::channel(1);
+        let (accept, mut accepted) = mpsc::channel(8);
         let service = Service::streams(protocol.clone(), move |link, stream| {
             let _ = accept.try_send((link, stream));
             async { Ok(()) }
@@ -119,6 +121,7 @@ impl Scripted {
             link,
             output,
             input,
+            _later: accepted,
         };
         peer.subscribe([TOPIC.to_owned()]).await;
         target

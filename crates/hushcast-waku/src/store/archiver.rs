@@ -240,11 +240,10 @@ impl Worker {
             batch.push(record);
             bytes += cost;
         }
-        let failure = self
-            .archive
-            .insert(&batch)
-            .err()
-            .map(|error| error.to_string());
+        let failure = self.archive.insert(&batch).err().map(|error| match error {
+            ArchiveError::Database(cause) => cause.to_string(),
+            other => other.to_string(),
+        });
 
         let mut inbox = lock(&self.shared.inbox);
         inbox.unwritten_bytes -= bytes;
@@ -294,5 +293,81 @@ impl Worker {
             } else {
                 IDLE_TRIM_INTERVAL
             }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc;
+
+    use super::*;
+    use crate::{MessageHash, Received};
+
+    /// Each write waits to be told how it ends. Once nobody is left to tell, writes succeed.
+    struct Scripted(mpsc::Receiver<ArchiveError>);
+
+    impl Archive for Scripted {
+        fn insert(&mut self, _: &[Record]) -> Result<(), ArchiveError> {
+            self.0.recv().map_or(Ok(()), Err)
+        }
+
+        fn query(&mut self, _: &Selection) -> Result<StorePage, StoreError> {
+            Ok(StorePage::default())
+        }
+
+        fn trim(&mut self, _: Retention, _: i64) -> Result<bool, ArchiveError> {
+            Ok(false)
+        }
+    }
+
+    fn scripted() -> (mpsc::SyncSender<ArchiveError>, Archiver) {
+        let (script, outcomes) = mpsc::sync_channel(1);
+        (
+            script,
+            Archiver::spawn(Box::new(Scripted(outcomes)), Vec::new()).unwrap(),
+        )
+    }
+
+    fn record() -> Record {
+        let received = Received {
+            shard: 0,
+            hash: MessageHash([0; 32]),
+            message: Default::default(),
+        };
+        Record {
+            pubsub_topic: "".into(),
+            received: Arc::new(received),
+        }
+    }
+
+    #[tokio::test]
+    async fn stuck_database_slows_its_sources_only_for_a_while_and_bounds_its_queue() {
+        let (script, archiver) = scripted();
+        let taken = (0..100)
+            .filter(|_| archiver.ingest(record(), 1 << 20))
+            .count();
+        assert_eq!(taken << 20, MAX_QUEUED_BYTES);
+        archiver.backpressure().unwrap().await;
+        assert!(archiver.backpressure().is_none());
+
+        drop(script);
+        archiver.flush().await.unwrap();
+        assert!(archiver.ingest(record(), 1 << 20));
+    }
+
+    #[tokio::test]
+    async fn failed_write_is_reported_until_one_succeeds() {
+        let (script, archiver) = scripted();
+        script
+            .send(ArchiveError::Database("disk full".into()))
+            .unwrap();
+        archiver.ingest(record(), 1);
+        let error = archiver.flush().await.unwrap_err();
+        assert_eq!(error.to_string(), "the message store failed: disk full");
+
+        drop(script);
+        assert!(!archiver.ingest(record(), 1));
+        archiver.flush().await.unwrap();
+        assert!(archiver.ingest(record(), 1));
     }
 }
