@@ -17,7 +17,6 @@ mod key;
 mod link;
 mod listen;
 mod peers;
-mod quick_ack;
 mod service;
 mod streams;
 mod transport;

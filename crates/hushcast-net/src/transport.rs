@@ -10,16 +10,13 @@ use libp2p::{
     noise, tcp, yamux,
 };
 
-use crate::{gossip::MeteredMuxer, quick_ack::QuickAck};
+use crate::gossip::MeteredMuxer;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_STREAMS_PER_CONNECTION: usize = 256;
 
 pub(crate) fn build(key: &Keypair) -> Result<Boxed<(PeerId, StreamMuxerBox)>, noise::Error> {
-    let tcp = || {
-        tcp::tokio::Transport::new(tcp::Config::new().nodelay(true))
-            .map(|socket, _| QuickAck::new(socket))
-    };
+    let tcp = || tcp::tokio::Transport::new(tcp::Config::new().nodelay(true));
     // A machine without resolver settings can still reach peers by IP address.
     let sockets = dns::tokio::Transport::system(tcp()).unwrap_or_else(|error| {
         tracing::debug!(%error, "no name servers");
