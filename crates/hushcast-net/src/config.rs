@@ -40,4 +40,7 @@ pub struct GossipConfig {
     /// A peer outside the mesh hears of messages late and only by chance. That suits a network
     /// where it has other neighbours, but not a hub that is the only neighbour of its leaves.
     pub max_direct_peers: usize,
+    /// The key may have been connected a moment ago, so dialled peers may hold a graft back-off
+    /// against it. They are served directly too, and left to offer a place in their mesh.
+    pub returning: bool,
 }

@@ -7,6 +7,13 @@ use crate::{Multiaddr, NodeKey, StoreConfig};
 pub struct Config {
     /// The node's identity.
     pub key: NodeKey,
+    /// Set this if the key may have been connected to the same peers within the last minute.
+    ///
+    /// nwaku bars an id from its mesh for that long after a disconnection, and lowers its score
+    /// each time it asks to join. A returning node waits to be invited instead. Meanwhile it can
+    /// publish and query, but nwaku relays to it up to a second late, or not at all on a shard
+    /// where nwaku has no other peer. A fresh key avoids all this.
+    pub returning: bool,
     /// The network to be part of. Peers of other clusters are disconnected.
     pub cluster: u16,
     /// The number of shards over which content topics are spread, from 1 to 1024.
@@ -40,6 +47,7 @@ impl Config {
     pub fn new(cluster: u16, shard_count: u16) -> Self {
         Self {
             key: NodeKey::generate(),
+            returning: false,
             cluster,
             shard_count,
             shards: (0..shard_count).collect(),

@@ -24,6 +24,7 @@ use libp2p::{
 use super::{
     Event, Flow, Incoming, Pressure, Publication, PublishError, Verdict,
     cache::CacheLedger,
+    direct::DirectPolicy,
     flow::Load,
     meter::{MeteredHandler, Report},
     router::{self, Router},
@@ -53,8 +54,7 @@ pub(crate) struct Gossip {
     aliases: HashMap<PeerId, ConnectionId>,
     cache: CacheLedger,
     unfit: VecDeque<Event>,
-    mesh_low: usize,
-    max_direct_peers: usize,
+    direct: DirectPolicy,
     max_message_size: usize,
     graylist_threshold: f64,
 }
@@ -67,8 +67,7 @@ impl Gossip {
             aliases: HashMap::new(),
             cache: CacheLedger::default(),
             unfit: VecDeque::new(),
-            mesh_low: config.router.mesh_n_low(),
-            max_direct_peers: config.max_direct_peers,
+            direct: DirectPolicy::new(config),
             max_message_size: config.max_message_size,
             graylist_threshold: config.thresholds.graylist_threshold,
         })
@@ -178,6 +177,9 @@ impl Gossip {
         };
         self.aliases.remove(&member.alias);
         member.flow.end();
+        if member.endpoint.is_dialer() {
+            self.direct.left_dialled(member.peer);
+        }
         self.router.remove_explicit_peer(&member.alias);
         self.router
             .on_swarm_event(FromSwarm::ConnectionClosed(ConnectionClosed {
@@ -219,9 +221,9 @@ impl Gossip {
             ),
         }?;
         let direct_peers = self.members.values().filter(|member| member.direct).count();
-        let direct = endpoint.is_listener()
-            && self.members.len() - direct_peers >= self.mesh_low
-            && direct_peers < self.max_direct_peers;
+        let direct =
+            self.direct
+                .is_direct(peer, endpoint.is_dialer(), self.members.len(), direct_peers);
         if direct {
             self.router.add_explicit_peer(&alias);
         }

@@ -4,12 +4,14 @@
 //!
 //! - [`router`] sets its limits so that bursts and large frames get through;
 //! - [`behaviour`] presents every connection to it as a peer of its own;
+//! - [`direct`] picks the connections that are served outside the mesh;
 //! - [`flow`] counts the bytes queued for each connection and pushes back on their source;
 //! - [`meter`] watches the streams, which the library does not expose, on behalf of the flows;
 //! - [`cache`] bounds, in bytes, the messages kept for retransmission.
 
 mod behaviour;
 mod cache;
+mod direct;
 mod flow;
 mod meter;
 mod router;

@@ -46,6 +46,7 @@ pub fn config_for(gossip_protocol: &'static str) -> Config {
             topics: vec![TOPIC.to_owned()],
             max_message_size: MAX_MESSAGE,
             max_direct_peers: 64,
+            returning: false,
         },
     }
 }

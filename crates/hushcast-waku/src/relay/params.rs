@@ -69,6 +69,7 @@ pub(crate) fn gossip_config(config: &Config) -> Result<GossipConfig, ConfigBuild
         topics,
         max_message_size: config.max_message_size,
         max_direct_peers: config.max_direct_peers,
+        returning: config.returning,
     })
 }
 

@@ -183,13 +183,31 @@ async fn its_cluster_is_checked() {
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs nwaku: set NWAKU"]
-async fn one_key_can_return_to_it_again_and_again() {
-    let nwaku = nwaku(&["--store=true"]);
-    let config = Config::new(CLUSTER, SHARDS);
-    for number in 0..20 {
-        let (node, id) = join(config.clone(), nwaku.multiaddr()).await;
+async fn returning_key_is_served_and_not_penalised() {
+    let nwaku = nwaku(&["--store=true", "--log-level=DEBUG"]);
+    // nwaku gossips to peers outside its mesh only while someone is inside.
+    let (writer, _) = join(relay(), nwaku.multiaddr()).await;
+    wait_for_mesh(&nwaku, &writer).await;
+    let first_run = Config::new(CLUSTER, SHARDS);
+    for number in 0..5 {
+        let config = Config {
+            returning: number > 0,
+            ..first_run.clone()
+        };
+        let (node, id) = join(config, nwaku.multiaddr()).await;
+        if number == 0 {
+            node.remove_peer(id);
+            soon(node.peers().wait_for(Vec::is_empty)).await.unwrap();
+            node.add_peer(nwaku.multiaddr().parse().unwrap()).unwrap();
+            until(&node, id, |peer| !peer.shards.is_empty()).await;
+        }
         let hash = node.publish(0, message(number, 200)).await.unwrap().hash;
         eventually(async || stored(&node, id, &[hash]).await == [hash]).await;
+
+        let mut subscription = node.subscribe();
+        let relayed = writer.publish(0, message(number, 8)).await.unwrap().hash;
+        while next_hash(&mut subscription).await != relayed {}
         node.shutdown().await;
     }
+    assert!(!nwaku.log().contains("backingOff peer attempted to graft"));
 }

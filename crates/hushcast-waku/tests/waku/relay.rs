@@ -134,6 +134,7 @@ async fn peer_that_gossips_garbage_is_dropped() {
             topics: Vec::new(),
             max_message_size: 1024,
             max_direct_peers: 0,
+            returning: false,
         },
     })
     .unwrap();
@@ -198,6 +199,7 @@ async fn one_key_can_return_again_and_again_to_publish_read_back_and_receive() {
     for number in 0..40 {
         let config = Config {
             key: key.clone(),
+            returning: number % 4 < 2,
             ..Config::new(CLUSTER, SHARDS)
         };
         let (node, id) = join(config, &server.addresses()[0]).await;
