@@ -47,20 +47,12 @@ impl Mark {
 
     pub(crate) fn next(self, epoch: Epoch, shape: Shape) -> Self {
         let end = Position { index: self.end.index + 1, seq: self.end.seq + shape.begun() };
-        if epoch == self.epoch {
-            Self { end, ..self }
-        } else {
-            Self { end, epoch, base: self.end, prior: self.epoch }
-        }
+        if epoch == self.epoch { Self { end, ..self } } else { Self { end, epoch, base: self.end, prior: self.epoch } }
     }
 
     /// How much of the log came before a member that joined in `joined`, if this mark tells.
     pub(crate) fn floor(self, joined: Epoch) -> Option<Position> {
-        if self.epoch < joined {
-            Some(self.end)
-        } else {
-            (self.prior < joined).then_some(self.base)
-        }
+        if self.epoch < joined { Some(self.end) } else { (self.prior < joined).then_some(self.base) }
     }
 
     pub(crate) fn is_sound(self) -> bool {

@@ -98,9 +98,7 @@ pub(crate) struct Carrier {
 
 impl Carrier {
     pub(crate) fn is_open(&self, steady: u64) -> bool {
-        self.network.reach > Reach::Nowhere
-            && self.network.history > History::Unread
-            && steady >= self.paused_until
+        self.network.reach > Reach::Nowhere && self.network.history > History::Unread && steady >= self.paused_until
     }
 
     pub(crate) fn is_settled(&self) -> bool {

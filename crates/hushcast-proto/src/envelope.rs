@@ -40,8 +40,8 @@ impl Nametag {
     pub(crate) fn of(envelope: &[u8]) -> Option<Self> {
         let (salt, rest) = envelope.split_first_chunk()?;
         let nametag = Self { salt: *salt, mac: u64::from_le_bytes(*rest.first_chunk()?) };
-        let framed = (SMALLEST..=LARGEST).contains(&envelope.len())
-            && envelope.starts_with(&nametag.header(envelope.len()));
+        let framed =
+            (SMALLEST..=LARGEST).contains(&envelope.len()) && envelope.starts_with(&nametag.header(envelope.len()));
         framed.then_some(nametag)
     }
 
@@ -87,12 +87,7 @@ impl EnvelopeKeys {
         }
     }
 
-    pub(crate) fn seal(
-        &self,
-        rng: &mut dyn CryptoRng,
-        timestamp: Timestamp,
-        packet: &impl Serialize,
-    ) -> Vec<u8> {
+    pub(crate) fn seal(&self, rng: &mut dyn CryptoRng, timestamp: Timestamp, packet: &impl Serialize) -> Vec<u8> {
         let encoded = codec::encode_secret(packet);
         debug_assert!(encoded.len() <= CAPACITY);
         let size = (HEADER + SEAL_OVERHEAD + encoded.len()).next_power_of_two().max(SMALLEST);

@@ -35,7 +35,9 @@ pub enum Error {
     Full { channel: String, what: String, limit: usize },
     #[error("the outbox of {0:?} is full with 1 GiB that could not be sent; `hushcast status` shows why")]
     OutboxFull(String),
-    #[error("this home is older than its own changes to {0:?}, as after a restore; keep it connected until a member has sent them back")]
+    #[error(
+        "this home is older than its own changes to {0:?}, as after a restore; keep it connected until a member has sent them back"
+    )]
     Behind(String),
     #[error(transparent)]
     Refused(#[from] Refusal),
@@ -65,8 +67,6 @@ pub(crate) fn check_channel_name(name: &str) -> Result<(), Error> {
 }
 
 pub(crate) fn check_member_name(name: &str) -> Result<(), Error> {
-    let valid = (1..=limits::NAME).contains(&name.len())
-        && name.trim() == name
-        && !name.contains(char::is_control);
+    let valid = (1..=limits::NAME).contains(&name.len()) && name.trim() == name && !name.contains(char::is_control);
     valid.then_some(()).ok_or_else(|| Error::MemberName(name.into()))
 }

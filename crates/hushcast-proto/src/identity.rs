@@ -19,10 +19,7 @@ impl Identity {
     pub(crate) fn from_seed(seed: &Secret) -> Self {
         let signing = SigningKey::from_bytes(seed.derive("identity/signing", &[]).expose());
         let exchange = seed.derive("identity/exchange", &[]);
-        let public = PublicIdentity {
-            signing: signing.verifying_key().to_bytes(),
-            exchange: exchange.exchange_key(),
-        };
+        let public = PublicIdentity { signing: signing.verifying_key().to_bytes(), exchange: exchange.exchange_key() };
         Self { signing, exchange, public }
     }
 
@@ -40,8 +37,7 @@ pub(crate) struct PublicIdentity {
 impl PublicIdentity {
     pub(crate) fn signed(&self, digest: &[u8; 32], signature: &Signature) -> bool {
         let signature = ed25519_dalek::Signature::from_bytes(signature);
-        VerifyingKey::from_bytes(&self.signing)
-            .is_ok_and(|key| key.verify_strict(digest, &signature).is_ok())
+        VerifyingKey::from_bytes(&self.signing).is_ok_and(|key| key.verify_strict(digest, &signature).is_ok())
     }
 
     /// 128 bits of a hash of both keys, in groups that two people can read to each other.

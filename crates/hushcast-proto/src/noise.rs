@@ -114,9 +114,7 @@ impl Handshake {
             .local_private_key(local.expose())?
             .prologue(prologue)?;
         let builder = match pattern {
-            Pattern::K1K1 { remote } | Pattern::XK1 { responder: Some(remote) } => {
-                builder.remote_public_key(remote)?
-            }
+            Pattern::K1K1 { remote } | Pattern::XK1 { responder: Some(remote) } => builder.remote_public_key(remote)?,
             Pattern::XXpsk0 { psk } => builder.psk(0, psk.expose())?,
             Pattern::XK1 { responder: None } | Pattern::XX => builder,
         };
@@ -159,9 +157,7 @@ impl Handshake {
     /// Ends the handshake after its third frame.
     pub fn finish(mut self) -> Result<Session, HandshakeError> {
         let remote = self.state.get_remote_static().and_then(|key| key.try_into().ok());
-        let remote = remote
-            .filter(|_| self.state.is_handshake_finished())
-            .ok_or(HandshakeError::Unfinished)?;
+        let remote = remote.filter(|_| self.state.is_handshake_finished()).ok_or(HandshakeError::Unfinished)?;
         let (first, second) = self.state.dangerously_get_raw_split();
         let secret = Secret::from(first).derive("noise/session", Secret::from(second).expose());
         Ok(Session { secret, remote })

@@ -199,8 +199,7 @@ impl Ratchet {
 
     /// Whether this state can have sealed `header`. If not, a later copy of this home did.
     pub(crate) fn sealed(&self, header: &Header) -> bool {
-        header.step < self.sending.step
-            || header.key == self.own_public && header.number < self.sending.course.next
+        header.step < self.sending.step || header.key == self.own_public && header.number < self.sending.course.next
     }
 
     pub(crate) fn has_skipped(&self) -> bool {

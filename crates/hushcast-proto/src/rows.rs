@@ -123,9 +123,7 @@ impl<K: Ord + Copy, V: Serialize> Table<K, V> {
     }
 
     pub(crate) fn save(&mut self, storage: &mut dyn Storage, key: impl Fn(K) -> Key) -> Stored<()> {
-        std::mem::take(&mut self.changed)
-            .into_iter()
-            .try_for_each(|id| key(id).put(storage, self.rows.get(&id)))
+        std::mem::take(&mut self.changed).into_iter().try_for_each(|id| key(id).put(storage, self.rows.get(&id)))
     }
 }
 

@@ -48,10 +48,8 @@ impl Secret {
     /// Encrypts under a random nonce. Counters would repeat in a home restored from a backup.
     pub(crate) fn seal(&self, rng: &mut dyn CryptoRng, aad: &[u8], msg: &[u8]) -> Vec<u8> {
         let nonce: [u8; NONCE] = random(rng);
-        let ciphertext = self
-            .cipher()
-            .encrypt(&XNonce::from(nonce), Payload { msg, aad })
-            .expect("the cipher takes 256 GiB");
+        let ciphertext =
+            self.cipher().encrypt(&XNonce::from(nonce), Payload { msg, aad }).expect("the cipher takes 256 GiB");
         [&nonce[..], &ciphertext].concat()
     }
 

@@ -116,7 +116,8 @@ impl FromStr for Rotation {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        let unknown = || Error::Setting("a rotation is key, nonce, message or window:DURATION, such as window:1h".into());
+        let unknown =
+            || Error::Setting("a rotation is key, nonce, message or window:DURATION, such as window:1h".into());
         match text {
             "key" => Ok(Self::Key),
             "nonce" => Ok(Self::Nonce),

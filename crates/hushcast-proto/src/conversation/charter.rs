@@ -116,8 +116,8 @@ impl EpochKey {
     fn forward(&self, epoch: Epoch) -> Option<Self> {
         let reachable = epoch.era == self.epoch.era && (self.epoch.step..=MOST_STEPS).contains(&epoch.step);
         reachable.then(|| {
-            let secret = (self.epoch.step..epoch.step)
-                .fold(self.secret.clone(), |secret, _| secret.derive("epoch/next", &[]));
+            let secret =
+                (self.epoch.step..epoch.step).fold(self.secret.clone(), |secret, _| secret.derive("epoch/next", &[]));
             Self { epoch, secret }
         })
     }

@@ -24,10 +24,22 @@ use crate::{Context, Error, Event, InviteId, Refusal, Secret, StorageError, Time
 
 #[derive(Serialize, Deserialize)]
 enum Decree {
-    Admit { id: MemberId, name: String, identity: PublicIdentity, role: Role },
+    Admit {
+        id: MemberId,
+        name: String,
+        identity: PublicIdentity,
+        role: Role,
+    },
     /// A new era's seed, wrapped for each member that stays.
-    Rekey { removed: Option<(MemberId, Vec<(LogId, u64)>)>, ephemeral: ExchangeKey, wraps: Vec<(MemberId, ByteBuf)> },
-    AddChannel { name: String, settings: TopicSettings },
+    Rekey {
+        removed: Option<(MemberId, Vec<(LogId, u64)>)>,
+        ephemeral: ExchangeKey,
+        wraps: Vec<(MemberId, ByteBuf)>,
+    },
+    AddChannel {
+        name: String,
+        settings: TopicSettings,
+    },
 }
 
 /// What a joiner starts from.
@@ -71,11 +83,17 @@ impl Conversation {
         settings: TopicSettings,
     ) -> Self {
         let seed = Secret::random(cx.rng);
-        let owner = Member { name: owner, identity: identity.public, role: Role::Owner, since: Epoch::FIRST, removed: None };
+        let owner =
+            Member { name: owner, identity: identity.public, role: Role::Owner, since: Epoch::FIRST, removed: None };
         let welcome = Welcome {
             kind,
             me: OWNER,
-            roster: Roster { members: [(OWNER, owner)].into(), next_member: OWNER + 1, channels: Vec::new(), epoch: Epoch::FIRST },
+            roster: Roster {
+                members: [(OWNER, owner)].into(),
+                next_member: OWNER + 1,
+                channels: Vec::new(),
+                epoch: Epoch::FIRST,
+            },
             control: Mark::default(),
             settings: [CONTROL, MAIN].map(|channel| (channel, Agreed::first(settings))).into(),
             era: Era::new((Epoch::FIRST.era, 0), &seed, cx.now.wall),

@@ -101,7 +101,13 @@ impl Conversation {
     }
 
     /// Puts the entries of `plaintext` in the inbox. Returns false, with none put, if any is malformed.
-    pub(super) fn hand_over(&mut self, cx: &mut Context, header: &Header, plaintext: &[u8], late: bool) -> Stored<bool> {
+    pub(super) fn hand_over(
+        &mut self,
+        cx: &mut Context,
+        header: &Header,
+        plaintext: &[u8],
+        late: bool,
+    ) -> Stored<bool> {
         let log = header.log;
         let (Some(entries), Some(writer)) = (entries(header, plaintext), self.charter.member(log.writer)) else {
             return Ok(false);

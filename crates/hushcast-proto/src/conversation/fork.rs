@@ -74,9 +74,10 @@ impl Conversation {
             return Ok(());
         }
         let siblings = self.siblings(log);
-        let shortest = siblings.iter().filter(|&&id| !self.writes(id)).min_by_key(|id| {
-            self.logs.get(id).map(|log| (!log.superseded, log.top.end.seq))
-        });
+        let shortest = siblings
+            .iter()
+            .filter(|&&id| !self.writes(id))
+            .min_by_key(|id| self.logs.get(id).map(|log| (!log.superseded, log.top.end.seq)));
         match shortest {
             Some(&id) if siblings.len() >= MOST_BRANCHES => self.forget_log(cx, id),
             _ => Ok(()),

@@ -30,7 +30,10 @@ impl Conversation {
     /// The writers that are to send heads for our sake, and how often.
     pub(super) fn expected_heads(&self) -> Vec<(MemberId, u64)> {
         let expected = self.channels.values().flat_map(|channel| self.expected(channel));
-        expected.filter(|(_, expected, _)| expected.sign == Expect::Heads).map(|(id, expected, _)| (id, expected.millis())).collect()
+        expected
+            .filter(|(_, expected, _)| expected.sign == Expect::Heads)
+            .map(|(id, expected, _)| (id, expected.millis()))
+            .collect()
     }
 
     /// The same, as a head says it.
@@ -61,7 +64,9 @@ impl Conversation {
         let patience = channel.expectations.values().map(|(expected, _)| expected.millis()).min();
         let event = match (carrier.cut_off, patience) {
             (None, _) if channel.offline => Event::Online,
-            (Some(since), Some(patience)) if !channel.offline && self.alarm.is_due(since.steady + patience, cx.now.steady) => {
+            (Some(since), Some(patience))
+                if !channel.offline && self.alarm.is_due(since.steady + patience, cx.now.steady) =>
+            {
                 Event::Offline { since: since.wall }
             }
             _ => return Ok(()),
@@ -100,7 +105,9 @@ impl Conversation {
                 self.alarm.set(due);
                 Event::Back { from }
             }
-            false if self.alarm.is_due(due, cx.now.steady) => Event::Silent { from, since: if sign > 0 { sign } else { since } },
+            false if self.alarm.is_due(due, cx.now.steady) => {
+                Event::Silent { from, since: if sign > 0 { sign } else { since } }
+            }
             _ => return Ok(()),
         };
         if let Some(channel) = self.channels.edit(id)

@@ -87,7 +87,8 @@ impl Outbox {
         if entry.len() > BODY_BYTES {
             let of = entry.len().div_ceil(BODY_BYTES) as u8;
             let parts = (0..).zip(entry.chunks(BODY_BYTES));
-            self.fresh.extend(parts.map(|(number, part)| Draft { shape: Shape::Part { number, of }, bytes: part.into() }));
+            self.fresh
+                .extend(parts.map(|(number, part)| Draft { shape: Shape::Part { number, of }, bytes: part.into() }));
             return;
         }
         match self.fresh.back_mut() {
@@ -207,14 +208,28 @@ impl Conversation {
         Ok(true)
     }
 
-    pub(super) fn write(&mut self, cx: &mut Context, log: LogId, epoch: Epoch, shape: Shape, plaintext: &[u8]) -> Stored<()> {
+    pub(super) fn write(
+        &mut self,
+        cx: &mut Context,
+        log: LogId,
+        epoch: Epoch,
+        shape: Shape,
+        plaintext: &[u8],
+    ) -> Stored<()> {
         let key = self.charter.transient().block_key(epoch);
         let body = key.ok_or_else(|| StorageError::damaged("the group key"))?.seal(cx.rng, &[], plaintext);
         self.append(cx, log, epoch, shape, &body)
     }
 
     /// Signs an encrypted body onto the end of our own log.
-    pub(super) fn append(&mut self, cx: &mut Context, log: LogId, epoch: Epoch, shape: Shape, body: &[u8]) -> Stored<()> {
+    pub(super) fn append(
+        &mut self,
+        cx: &mut Context,
+        log: LogId,
+        epoch: Epoch,
+        shape: Shape,
+        body: &[u8],
+    ) -> Stored<()> {
         let top = self.logs.edit_or_default(log).top;
         let previous = self.label(cx, log, top.end.index)?.map(|label| label.id).unwrap_or_default();
         let header = Header { log, mark: top.next(epoch, shape), shape, previous };

@@ -289,7 +289,9 @@ impl Conversation {
 
     /// Once nothing is missing, the keys kept for lost envelopes could only serve a thief.
     pub(super) fn forget_spare_keys(&mut self) {
-        let Some(pair) = self.pair.as_mut().filter(|pair| pair.ratchet.has_skipped() || pair.previous.is_some()) else { return };
+        let Some(pair) = self.pair.as_mut().filter(|pair| pair.ratchet.has_skipped() || pair.previous.is_some()) else {
+            return;
+        };
         if pair.confirmation.is_none() && self.logs.values().all(|log| log.is_whole()) {
             let pair = pair.edit();
             pair.ratchet.forget_skipped();

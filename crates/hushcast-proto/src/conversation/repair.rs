@@ -4,14 +4,14 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::transmit::Load;
 use super::Conversation;
+use super::transmit::Load;
+use crate::Context;
 use crate::carrier::Carrier;
 use crate::context::{Backoff, HOUR, SECOND};
 use crate::ids::{CONTROL, CONTROL_LOG, LogId, MemberId, OWNER};
 use crate::ranges::Indices;
 use crate::storage::Stored;
-use crate::Context;
 
 /// Envelopes sent for one request. Whoever misses more asks again.
 const ENVELOPES_PER_REQUEST: u32 = 32;

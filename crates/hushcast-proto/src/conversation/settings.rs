@@ -82,7 +82,8 @@ impl Change {
     pub(crate) fn topics(&self, kind: Kind, base: TopicSettings) -> Result<TopicSettings, Error> {
         let rotation = self.rotation.unwrap_or(base.rotation);
         if kind == Kind::Group && matches!(rotation, Rotation::Nonce | Rotation::Message) {
-            let reason = format!("the rotation {rotation} needs a pair's ratchet; a group takes key or window:DURATION");
+            let reason =
+                format!("the rotation {rotation} needs a pair's ratchet; a group takes key or window:DURATION");
             return Err(Error::Setting(reason));
         }
         if self.expect.as_ref().and_then(|(_, expected)| *expected).is_some_and(|expected| expected.millis() < SECOND) {
@@ -102,7 +103,9 @@ impl Conversation {
             self.check_may_write(id)?;
         }
         let expect = match &change.expect {
-            Some((member, expected)) => Some((member.as_deref().map(|name| self.find_member(name)).transpose()?, *expected)),
+            Some((member, expected)) => {
+                Some((member.as_deref().map(|name| self.find_member(name)).transpose()?, *expected))
+            }
             None => None,
         };
         match self.charter.kind {
@@ -164,10 +167,18 @@ impl Conversation {
 
     /// Some member has not been heard on a change that we made.
     pub(super) fn has_unheard_settings(&self) -> bool {
-        self.channels.values().any(|channel| !channel.earlier.is_empty() && channel.settings.version.1 == self.charter.me)
+        self.channels
+            .values()
+            .any(|channel| !channel.earlier.is_empty() && channel.settings.version.1 == self.charter.me)
     }
 
-    pub(super) fn handle_settings(&mut self, cx: &mut Context, arrival: Arrival, from: MemberId, theirs: &[(ChannelId, Agreed)]) {
+    pub(super) fn handle_settings(
+        &mut self,
+        cx: &mut Context,
+        arrival: Arrival,
+        from: MemberId,
+        theirs: &[(ChannelId, Agreed)],
+    ) {
         for id in self.channels.ids().into_iter().filter(|&id| id != CONTROL) {
             let Some(ours) = self.channels.get(&id).map(|channel| channel.settings) else { continue };
             let theirs = theirs.iter().find(|(channel, _)| *channel == id).map(|&(_, settings)| settings);

@@ -106,7 +106,9 @@ impl Conversation {
             follow: channel.follow,
             topics: channel.settings.topics,
             gap_wait: Duration::from_millis(channel.gap_wait),
-            expectations: expectations.map(|(member, (expected, _))| (member.map(|id| self.charter.member_name(id)), *expected)).collect(),
+            expectations: expectations
+                .map(|(member, (expected, _))| (member.map(|id| self.charter.member_name(id)), *expected))
+                .collect(),
             progress: self.progress(id),
             members: members.collect(),
         })
@@ -115,7 +117,12 @@ impl Conversation {
     /// Whether another node has everything that this home wrote, its changes to the roster included.
     pub(crate) fn is_flushed(&self) -> bool {
         let flushed = |outbox: &Outbox| {
-            let mut waiting = self.logs.get(&outbox.log).filter(|_| self.writes(outbox.log)).map(|log| log.kept.clone()).unwrap_or_default();
+            let mut waiting = self
+                .logs
+                .get(&outbox.log)
+                .filter(|_| self.writes(outbox.log))
+                .map(|log| log.kept.clone())
+                .unwrap_or_default();
             waiting.remove_all(&outbox.confirmed);
             waiting.is_empty() && !outbox.has_drafts()
         };
@@ -130,14 +137,17 @@ impl Conversation {
     pub(crate) fn is_waiting(&self, channel: ChannelId) -> bool {
         let awaited = self.logs.iter().any(|(id, log)| {
             let rumoured = log.rumour > log.tip() && log.asks.is_fresh();
-            id.channel == channel && (log.is_stalled() || rumoured) || id.channel == CONTROL && !log.is_whole() && log.asks.is_fresh()
+            id.channel == channel && (log.is_stalled() || rumoured)
+                || id.channel == CONTROL && !log.is_whole() && log.asks.is_fresh()
         });
         awaited && self.follows(channel) && !self.charter.is_removed()
     }
 
     /// Whether it has said all that it has to say for now.
     pub(crate) fn is_quiet(&self) -> bool {
-        let mute = self.charter.is_removed() || self.charter.kind == Kind::Pair && self.pair.is_none() || self.is_shaking_hands();
+        let mute = self.charter.is_removed()
+            || self.charter.kind == Kind::Pair && self.pair.is_none()
+            || self.is_shaking_hands();
         mute || self.pulse.is_quiet() && self.repairs.is_empty() && !self.waits_for_room
     }
 }

@@ -33,7 +33,14 @@ impl Conversation {
     }
 
     /// The topic under the rotations that all members can work out alike.
-    fn shared_topic(&mut self, settings: TopicSettings, era: EraId, epoch: Epoch, channel: ChannelId, time: Timestamp) -> Option<Topic> {
+    fn shared_topic(
+        &mut self,
+        settings: TopicSettings,
+        era: EraId,
+        epoch: Epoch,
+        channel: ChannelId,
+        time: Timestamp,
+    ) -> Option<Topic> {
         let name = self.charter.inner_name(channel).to_owned();
         let charter = self.charter.transient();
         let (secret, context) = match settings.rotation {
@@ -49,7 +56,11 @@ impl Conversation {
     fn head_topic(&mut self, settings: TopicSettings, era: EraId, time: Timestamp) -> Option<Topic> {
         let secret = self.charter.transient().era(era)?.window.keys(day_of(time)).topic;
         let window = settings.window();
-        Some(Topic::derive(&secret, &codec::encode(&("heads", u64::from(window), window.number(time))), settings.buckets))
+        Some(Topic::derive(
+            &secret,
+            &codec::encode(&("heads", u64::from(window), window.number(time))),
+            settings.buckets,
+        ))
     }
 
     /// The topics of heads, repairs and the roster: one for each setting that some member may be using.
@@ -59,7 +70,8 @@ impl Conversation {
     }
 
     fn settings_in_use(&self, channel: ChannelId) -> Vec<TopicSettings> {
-        let all = self.channels.get(&channel).into_iter().flat_map(|state| state.earlier.iter().chain([&state.settings]));
+        let all =
+            self.channels.get(&channel).into_iter().flat_map(|state| state.earlier.iter().chain([&state.settings]));
         all.map(|settings| settings.topics).collect()
     }
 
@@ -99,7 +111,13 @@ impl Conversation {
         }
     }
 
-    fn window_interest(&mut self, settings: TopicSettings, channel: ChannelId, time: Timestamp, topics: &mut BTreeSet<Topic>) {
+    fn window_interest(
+        &mut self,
+        settings: TopicSettings,
+        channel: ChannelId,
+        time: Timestamp,
+        topics: &mut BTreeSet<Topic>,
+    ) {
         let newest = self.charter.newest_era();
         let eras: Vec<EraId> = self.charter.eras.iter().map(|era| era.id).collect();
         if channel == MAIN {

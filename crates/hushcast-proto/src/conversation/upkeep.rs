@@ -27,7 +27,8 @@ impl Conversation {
         let hourly = carrier.is_settled() && self.alarm.is_due(self.upkeep_at, cx.now.steady);
         for id in self.logs.ids() {
             // A member that comes back after any time needs the whole control log.
-            if id.channel != CONTROL && (hourly || self.logs.get(&id).is_some_and(|log| log.bytes > limits::LOG_BYTES)) {
+            if id.channel != CONTROL && (hourly || self.logs.get(&id).is_some_and(|log| log.bytes > limits::LOG_BYTES))
+            {
                 self.prune(cx, id)?;
             }
         }
@@ -94,14 +95,18 @@ impl Conversation {
             self.rekeyed = true;
         }
 
-        let settled = |era: &&super::charter::Era| era.id.0 <= oldest_in_use && era.began < witnessed - OLD_KEYS_KEPT_FOR as i64;
+        let settled =
+            |era: &&super::charter::Era| era.id.0 <= oldest_in_use && era.began < witnessed - OLD_KEYS_KEPT_FOR as i64;
         let Some(first_era) = self.charter.eras.iter().rfind(settled).map(|era| era.id.0) else { return Ok(()) };
         let first_era = first_era.min(self.charter.roster.epoch.era);
         if self.charter.keys.iter().any(|key| key.epoch.era < first_era) {
             let charter = self.charter.edit();
             charter.keys.retain(|key| key.epoch.era >= first_era);
             charter.recent_key = None;
-            charter.roster.members.retain(|_, member| member.removed.as_ref().is_none_or(|removal| removal.era > first_era));
+            charter
+                .roster
+                .members
+                .retain(|_, member| member.removed.as_ref().is_none_or(|removal| removal.era > first_era));
             for member in self.contacts.ids().into_iter().filter(|&id| self.charter.member(id).is_none()) {
                 self.contacts.remove(member);
             }

@@ -79,7 +79,9 @@ impl Engine {
 
     pub(super) fn keys(&mut self, listener: Listener, day: i64) -> Option<EnvelopeKeys> {
         Some(match listener {
-            Listener::Conversation(id, era) => self.conversations.get_mut(&id)?.charter.transient().era(era)?.window.keys(day),
+            Listener::Conversation(id, era) => {
+                self.conversations.get_mut(&id)?.charter.transient().era(era)?.window.keys(day)
+            }
             Listener::Offer(id) => self.offers.get(&id)?.door.request_keys(),
             Listener::Joining(id) => self.joinings.get(&id)?.door.answer_keys(),
         })

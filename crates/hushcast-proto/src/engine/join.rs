@@ -83,7 +83,8 @@ impl Engine {
 
         // A new invite to the same channel takes over from one that was never answered.
         let same = |joining: &Joining| joining.door.conversation == invite.conversation;
-        let earlier = self.joinings.iter().find(|(_, joining)| same(joining)).map(|(&id, joining)| (id, joining.name == name));
+        let earlier =
+            self.joinings.iter().find(|(_, joining)| same(joining)).map(|(&id, joining)| (id, joining.name == name));
         if former.is_none() && earlier.is_none_or(|(_, same_name)| !same_name) {
             self.check_name_is_free(&name)?;
         }
@@ -98,7 +99,9 @@ impl Engine {
             ask_at: 0,
             asks: Backoff::default(),
         };
-        joining.replay(&self.identity).map_err(|_| Error::Setting("the invite is damaged; ask for a new one".into()))?;
+        joining
+            .replay(&self.identity)
+            .map_err(|_| Error::Setting("the invite is damaged; ask for a new one".into()))?;
         if let Some((earlier, _)) = earlier {
             self.joinings.remove(earlier);
         }
@@ -162,8 +165,11 @@ impl Engine {
             }
         };
         let Some(session) = handshake.read(&last).ok().and_then(|_| handshake.finish().ok()) else { return Ok(()) };
-        let welcome = welcome_key(&session.secret).open(&[], &sealed).and_then(|bytes| codec::decode::<Welcome>(&bytes));
-        let Some(welcome) = welcome.filter(|welcome| welcome.is_sound(&self.identity.public, &session.remote)) else { return Ok(()) };
+        let welcome =
+            welcome_key(&session.secret).open(&[], &sealed).and_then(|bytes| codec::decode::<Welcome>(&bytes));
+        let Some(welcome) = welcome.filter(|welcome| welcome.is_sound(&self.identity.public, &session.remote)) else {
+            return Ok(());
+        };
         let Some(Joining { door, name, since, .. }) = self.end_joining(id, None) else { return Ok(()) };
 
         if let Some(former) = self.conversations.remove(&door.conversation) {

@@ -23,7 +23,8 @@ use crate::ids::ConversationId;
 use crate::rows::{Key, Row, Table, read};
 use crate::window::day_of;
 use crate::{
-    Context, History, InviteId, Network, Outcome, Publish, Reach, Refusal, Secret, StorageError, Ticket, Timestamp, Topic,
+    Context, History, InviteId, Network, Outcome, Publish, Reach, Refusal, Secret, StorageError, Ticket, Timestamp,
+    Topic,
 };
 
 /// Stores take timestamps within 20 s of their own clocks, so two members' may be twice that apart.
@@ -114,7 +115,9 @@ impl Engine {
                 Key::Identity => {}
                 Key::Offer(id) => engine.offers.load(id, read(&value)?),
                 Key::Joining(id) => engine.joinings.load(id, read(&value)?),
-                Key::Charter(id) => engine.add(Conversation::new(id, engine.identity.clone(), Row::loaded(read(&value)?))),
+                Key::Charter(id) => {
+                    engine.add(Conversation::new(id, engine.identity.clone(), Row::loaded(read(&value)?)))
+                }
                 Key::Pair(id) | Key::Contact(id, _) | Key::Channel(id, _) | Key::Log(id, _) => {
                     let conversation = engine.conversations.get_mut(&id);
                     conversation.ok_or_else(|| StorageError::damaged("a channel"))?.load(key, &value)?;
@@ -284,7 +287,9 @@ impl Engine {
     pub fn interest(&mut self, from: Timestamp, until: Timestamp) -> Option<Interest> {
         let light = self.carrier.network.light;
         let conversations = self.conversations.values().filter(|conversation| !conversation.charter.is_removed());
-        let starts = conversations.map(Conversation::horizon).chain(self.joinings.values().map(|joining| joining.since - CLOCK_SKEW));
+        let starts = conversations
+            .map(Conversation::horizon)
+            .chain(self.joinings.values().map(|joining| joining.since - CLOCK_SKEW));
         let from = from.max(starts.min()?);
         let window = self.conversations.values().filter_map(|c| c.shortest_named_window(light)).min();
         // Some stores refuse a span of more than a day.
@@ -295,7 +300,8 @@ impl Engine {
         for conversation in self.conversations.values_mut() {
             conversation.interest(from, until, light, &mut topics);
         }
-        let doors = self.offers.values().map(|offer| &offer.door).chain(self.joinings.values().map(|joining| &joining.door));
+        let doors =
+            self.offers.values().map(|offer| &offer.door).chain(self.joinings.values().map(|joining| &joining.door));
         doors.for_each(|door| door.interest(light, &mut topics));
         Some(Interest { from, until, topics })
     }

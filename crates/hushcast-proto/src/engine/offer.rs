@@ -21,7 +21,9 @@ use crate::noise::{Handshake, HandshakeError, Pattern, Side};
 use crate::secret::prefix;
 use crate::storage::Stored;
 use crate::topic::CROWD_BUCKETS;
-use crate::{Context, Error, Invite, InviteId, Kind, Refusal, Rendezvous, Role, Secret, Timestamp, Topic, codec, limits};
+use crate::{
+    Context, Error, Invite, InviteId, Kind, Refusal, Rendezvous, Role, Secret, Timestamp, Topic, codec, limits,
+};
 
 /// After its end, an invite goes on explaining itself to latecomers for this long.
 pub(super) const AFTERLIFE: u64 = 7 * DAY;
@@ -115,7 +117,10 @@ pub(super) fn request_id(frame: &[u8]) -> RequestId {
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) enum Verdict {
     /// The last frame, and the welcome under the handshake's secret: a roster may outgrow a Noise message.
-    Welcome { frame: ByteBuf, sealed: ByteBuf },
+    Welcome {
+        frame: ByteBuf,
+        sealed: ByteBuf,
+    },
     Refused(Refusal),
 }
 
@@ -148,14 +153,22 @@ impl Offer {
 
 impl Engine {
     /// Makes an invite to a channel's pair or group.
-    pub fn invite(&mut self, cx: &mut Context, name: &str, options: &InviteOptions, mut rendezvous: Rendezvous) -> Result<Invite, Error> {
+    pub fn invite(
+        &mut self,
+        cx: &mut Context,
+        name: &str,
+        options: &InviteOptions,
+        mut rendezvous: Rendezvous,
+    ) -> Result<Invite, Error> {
         let local = self.identity.exchange.clone();
         let (conversation, _) = self.edit(name)?;
         conversation.check_is_owner()?;
         let channel = conversation.charter.name.clone();
         match conversation.charter.kind {
             Kind::Pair if options.uses > 1 || !conversation.has_vacancy() => return Err(Error::Pair(channel)),
-            _ if !conversation.has_vacancy() => return Err(Error::Full { channel, what: "members".into(), limit: limits::MEMBERS }),
+            _ if !conversation.has_vacancy() => {
+                return Err(Error::Full { channel, what: "members".into(), limit: limits::MEMBERS });
+            }
             _ => {}
         }
         options.member.as_deref().map(check_member_name).transpose()?;
@@ -172,7 +185,15 @@ impl Engine {
         rendezvous.addresses.retain(|address| address.len() <= LONGEST_ADDRESS);
         rendezvous.addresses.truncate(MOST_ADDRESSES);
 
-        let invite = Invite { conversation: door.conversation, channel, psk: door.psk.clone(), opening, expires, buckets, rendezvous };
+        let invite = Invite {
+            conversation: door.conversation,
+            channel,
+            psk: door.psk.clone(),
+            opening,
+            expires,
+            buckets,
+            rendezvous,
+        };
         let offer = Offer {
             door,
             seed: Ok(seed),
@@ -193,14 +214,22 @@ impl Engine {
         let open = self.offers.iter().filter(|(_, offer)| offer.seed.is_ok() && offer.expires > now);
         let statuses = open.filter_map(|(&id, offer)| {
             let channel = self.conversations.get(&offer.door.conversation)?.charter.name.clone();
-            Some(InviteStatus { id, channel, member: offer.member.clone(), role: offer.role, uses_left: offer.uses_left, expires: offer.expires })
+            Some(InviteStatus {
+                id,
+                channel,
+                member: offer.member.clone(),
+                role: offer.role,
+                uses_left: offer.uses_left,
+                expires: offer.expires,
+            })
         });
         statuses.collect()
     }
 
     /// Closes the invite with this id, as [`InviteId`] prints it. Those who have used it stay.
     pub fn revoke(&mut self, id: &str) -> Result<(), Error> {
-        let found = self.offers.iter().find(|(key, offer)| offer.seed.is_ok() && key.to_string() == id).map(|(&key, _)| key);
+        let found =
+            self.offers.iter().find(|(key, offer)| offer.seed.is_ok() && key.to_string() == id).map(|(&key, _)| key);
         let offer = found.and_then(|key| self.offers.edit(key));
         offer.map(|offer| offer.close(Refusal::Revoked)).ok_or_else(|| Error::UnknownInvite(id.into()))
     }
@@ -218,7 +247,8 @@ impl Engine {
         for id in self.offers.ids() {
             self.tidy_offer(cx, id);
             let Some(offer) = self.offers.get(&id).filter(|offer| !offer.requests.is_empty()) else { continue };
-            if !self.conversations.get(&offer.door.conversation).is_some_and(|conversation| conversation.knows_roster()) {
+            if !self.conversations.get(&offer.door.conversation).is_some_and(|conversation| conversation.knows_roster())
+            {
                 continue;
             }
             let requests = self.offers.edit(id).map(|offer| std::mem::take(&mut offer.requests)).unwrap_or_default();
@@ -256,7 +286,14 @@ impl Engine {
     }
 
     /// `None` where there is nothing to say.
-    fn judge(&mut self, cx: &mut Context, id: InviteId, request: RequestId, asked: Timestamp, frame: &[u8]) -> Stored<Option<Verdict>> {
+    fn judge(
+        &mut self,
+        cx: &mut Context,
+        id: InviteId,
+        request: RequestId,
+        asked: Timestamp,
+        frame: &[u8],
+    ) -> Stored<Option<Verdict>> {
         let Some(offer) = self.offers.edit(id) else { return Ok(None) };
         if let Some(answer) = offer.admitted.get(&request) {
             return Ok(answer.clone().map(|(_, verdict)| verdict));
@@ -273,7 +310,9 @@ impl Engine {
             Some((introduction, handshake.write(&[]).ok()?, handshake.finish().ok()?))
         })();
         let conversation = self.conversations.get_mut(&offer.door.conversation);
-        let (Some((introduction, frame, session)), Some(conversation)) = (shaken, conversation) else { return Ok(None) };
+        let (Some((introduction, frame, session)), Some(conversation)) = (shaken, conversation) else {
+            return Ok(None);
+        };
 
         conversation.alarm.set(0);
         let name = offer.member.as_ref().unwrap_or(&introduction.name);

@@ -191,12 +191,19 @@ impl Run {
             for event in self.world.events(reader, "ops").skip(self.checked[reader]) {
                 self.checked[reader] += 1;
                 match event {
-                    Event::Message(message) => drop(self.held.insert((reader, number_of(&message.from), message.seq), now)),
+                    Event::Message(message) => {
+                        drop(self.held.insert((reader, number_of(&message.from), message.seq), now))
+                    }
                     Event::Gap { from, first, last } => {
-                        let long_ago = |since: Option<&u64>| since.is_some_and(|since| since + GAP_WAIT + 4 * SECOND <= now);
+                        let long_ago =
+                            |since: Option<&u64>| since.is_some_and(|since| since + GAP_WAIT + 4 * SECOND <= now);
                         for helper in (0..count).filter(|&helper| long_ago(self.in_touch.get(&(reader, helper)))) {
                             let holds = |seq: &u64| long_ago(self.held.get(&(helper, number_of(from), *seq)));
-                            assert_eq!((*first..=*last).find(holds), None, "home{reader}: {event:?}, but home{helper} held it");
+                            assert_eq!(
+                                (*first..=*last).find(holds),
+                                None,
+                                "home{reader}: {event:?}, but home{helper} held it"
+                            );
                         }
                     }
                     _ => {}

@@ -66,7 +66,8 @@ fn forty_homes_join_with_one_code_at_once_and_all_can_write() {
     let invite = world.invite(InviteOptions { member: Some("web".into()), uses: 40, ..InviteOptions::default() });
     (1..=41).for_each(|home| world.ask_to_join(home, &invite).unwrap());
     world.run(MINUTE);
-    let (members, refused): (Vec<_>, Vec<_>) = (1..=41).partition(|&home| world.homes[home].engine.join_state(&invite) == joined());
+    let (members, refused): (Vec<_>, Vec<_>) =
+        (1..=41).partition(|&home| world.homes[home].engine.join_state(&invite) == joined());
     assert_eq!((members.len(), refused.len()), (40, 1));
 
     members.iter().for_each(|&home| world.send(home, &[&name(home)]));
@@ -135,7 +136,8 @@ fn only_the_owner_invites_and_a_reader_cannot_write() {
 
 #[test]
 fn a_removed_member_that_keeps_its_keys_recognises_nothing_and_is_not_heard() {
-    let mut world = World::with_channel(1, 3, Kind::Group, Change { buckets: u32::MAX.try_into().ok(), ..Change::default() });
+    let mut world =
+        World::with_channel(1, 3, Kind::Group, Change { buckets: u32::MAX.try_into().ok(), ..Change::default() });
     world.send(2, &["counts"]);
     let keys = world.homes[2].disk.keys_only();
     world.act(0, |engine, cx| engine.remove(cx, "ops", "home2")).unwrap();
@@ -202,8 +204,11 @@ fn a_group_of_200_is_cheap_to_change_and_to_keep() {
     world.run(DAY);
     let daily = world.homes[7].received_bytes - before;
 
-    let removal = cost_to_owner(&mut world, &|world| world.act(0, |engine, cx| engine.remove(cx, "ops", "home9")).unwrap());
+    let removal =
+        cost_to_owner(&mut world, &|world| world.act(0, |engine, cx| engine.remove(cx, "ops", "home9")).unwrap());
     assert!(world.status(0).members.iter().all(|member| member.knows_roster));
-    println!("the owner's envelopes: {join} for a join, {removal} for a removal; idle: {daily} bytes a day to each member");
+    println!(
+        "the owner's envelopes: {join} for a join, {removal} for a removal; idle: {daily} bytes a day to each member"
+    );
     assert!(join <= 5 && removal <= 5 && daily < 1_000_000);
 }

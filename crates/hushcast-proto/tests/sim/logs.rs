@@ -157,8 +157,10 @@ fn channels_of_a_group_have_their_own_logs_and_can_be_left_unread() {
     let mut world = World::group(3);
     world.create("ops/critical", Kind::Group, Change::default());
     world.run(SECOND);
-    let follow = |follow| move |engine: &mut Engine, cx: &mut Context| {
-        engine.change(cx, "ops/critical", &Change { follow: Some(follow), ..Change::default() })
+    let follow = |follow| {
+        move |engine: &mut Engine, cx: &mut Context| {
+            engine.change(cx, "ops/critical", &Change { follow: Some(follow), ..Change::default() })
+        }
     };
     world.act(2, follow(false)).unwrap();
     world.send(1, &["routine"]);

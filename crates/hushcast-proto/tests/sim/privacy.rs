@@ -44,7 +44,8 @@ fn nothing_but_framing_repeats_and_sizes_fall_in_classes() {
 fn each_rotation_changes_the_topic_when_it_should() {
     // The topics of four messages: two in a row, one after a round trip, one in the next hour.
     for (rotation, distinct) in [("window:1h", 2), ("key", 3), ("nonce", 3), ("message", 4)] {
-        let settings = Change { rotation: rotation.parse().ok(), buckets: u32::MAX.try_into().ok(), ..Change::default() };
+        let settings =
+            Change { rotation: rotation.parse().ok(), buckets: u32::MAX.try_into().ok(), ..Change::default() };
         let mut world = World::with_channel(1, 2, Kind::Pair, settings);
         let mut topics = BTreeSet::new();
         for pause in [0, 0, SECOND, HOUR] {
@@ -75,7 +76,8 @@ fn a_full_node_asks_for_every_bucket_and_a_light_one_for_its_own() {
 
 #[test]
 fn a_thief_of_a_pairs_keys_reads_nothing_earlier_soon_nothing_later_and_then_loses_the_topics() {
-    let mut world = World::with_channel(1, 2, Kind::Pair, Change { buckets: u32::MAX.try_into().ok(), ..Change::default() });
+    let mut world =
+        World::with_channel(1, 2, Kind::Pair, Change { buckets: u32::MAX.try_into().ok(), ..Change::default() });
     world.send(0, &["earlier"]);
     world.run(SECOND);
     let keys = world.homes[1].disk.keys_only();

@@ -140,7 +140,11 @@ impl World {
     }
 
     /// One transaction. `Err(Storage)` means that the home crashed in it, and has restarted.
-    pub fn act<T>(&mut self, home: usize, act: impl FnOnce(&mut Engine, &mut Context) -> Result<T, Error>) -> Result<T, Error> {
+    pub fn act<T>(
+        &mut self,
+        home: usize,
+        act: impl FnOnce(&mut Engine, &mut Context) -> Result<T, Error>,
+    ) -> Result<T, Error> {
         let now = self.now(home);
         let Home { disk, engine, .. } = &mut self.homes[home];
         let mut cx = Context { storage: disk, rng: &mut self.rng, now };
@@ -161,7 +165,11 @@ impl World {
     }
 
     /// Repeats a request through crashes, as a client does.
-    pub fn insist<T>(&mut self, home: usize, act: impl Fn(&mut Engine, &mut Context) -> Result<T, Error>) -> Result<T, Error> {
+    pub fn insist<T>(
+        &mut self,
+        home: usize,
+        act: impl Fn(&mut Engine, &mut Context) -> Result<T, Error>,
+    ) -> Result<T, Error> {
         loop {
             match self.act(home, &act) {
                 Err(Error::Storage(_)) => {}
@@ -307,7 +315,11 @@ impl World {
         }
         let network = self.network(home, History::Complete);
         let again = self.homes[home].fetch_at.is_some_and(|at| at <= self.time + 10);
-        self.act(home, |engine, cx| Ok(if !again { engine.handle_network(cx, network) }))
+        self.act(home, |engine, cx| {
+            Ok(if !again {
+                engine.handle_network(cx, network)
+            })
+        })
     }
 
     pub fn run(&mut self, duration: u64) {
@@ -322,7 +334,10 @@ impl World {
                     self.act(home, |engine, cx| Ok(engine.handle_outcome(cx, ticket, outcome)?))
                 }
                 Happening::Wake if state.wake.take_if(|wake| *wake <= at).is_some() => self.act(home, |_, _| Ok(())),
-                Happening::Fetch if state.fetch_at.take_if(|planned| *planned == at).is_some() && state.place == Place::Connected => {
+                Happening::Fetch
+                    if state.fetch_at.take_if(|planned| *planned == at).is_some()
+                        && state.place == Place::Connected =>
+                {
                     self.fetch(home)
                 }
                 _ => Ok(()),

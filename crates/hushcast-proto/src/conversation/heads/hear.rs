@@ -12,7 +12,12 @@ use crate::{Context, codec, limits};
 
 impl Conversation {
     /// Returns false if it is from a member that we do not know yet.
-    pub(in crate::conversation) fn handle_head(&mut self, cx: &mut Context, arrival: Arrival, signed: &SignedHead) -> Stored<bool> {
+    pub(in crate::conversation) fn handle_head(
+        &mut self,
+        cx: &mut Context,
+        arrival: Arrival,
+        signed: &SignedHead,
+    ) -> Stored<bool> {
         let Some(head) = codec::decode::<Head>(&signed.head) else { return Ok(true) };
         let Some(sender) = self.charter.member(head.from) else { return Ok(false) };
         if sender.removed.is_none() && sender.identity.signed(&digest(self.id, &signed.head), &signed.signature) {
@@ -48,7 +53,8 @@ impl Conversation {
         let made = head.made.min(cx.now.wall);
         contact.heard = contact.heard.max(made);
         contact.era = contact.era.max(arrival.era.0);
-        contact.unfollowed = head.unfollowed.iter().copied().filter(|&id| id != CONTROL).take(limits::CHANNELS).collect();
+        contact.unfollowed =
+            head.unfollowed.iter().copied().filter(|&id| id != CONTROL).take(limits::CHANNELS).collect();
         contact.meets = head.meets;
         let of_us = head.expects.iter().filter(|(member, _)| member.is_none_or(|member| member == me));
         let expects = of_us.map(|&(_, every)| every.max(SECOND)).min().filter(|_| self.charter.may_write(me));
@@ -100,7 +106,14 @@ impl Conversation {
         self.advance(cx, id, Position::default())
     }
 
-    fn handle_ack(&mut self, cx: &mut Context, arrival: Arrival, from: MemberId, ack: &Ack, current: bool) -> Stored<()> {
+    fn handle_ack(
+        &mut self,
+        cx: &mut Context,
+        arrival: Arrival,
+        from: MemberId,
+        ack: &Ack,
+        current: bool,
+    ) -> Stored<()> {
         let id = ack.log;
         let tip = self.logs.get(&id).map_or(0, |log| log.tip());
         self.repairs.satisfied(id, from, ack.through);
@@ -144,11 +157,14 @@ impl Conversation {
             let own = self.writes(id);
             let to_offer = own || log.kept.contains(log.tip()) && self.follows(id.channel);
             let tip = head.tips.iter().find(|tip| tip.log == id).map(|tip| tip.mark.end.index);
-            to_offer && match (head.acks.iter().find(|ack| ack.log == id), tip) {
-                (Some(ack), _) => ack.top < log.tip() || own && !ack.missing.is_empty() && !log.kept.contains(ack.through + 1),
-                (None, Some(tip)) => tip < log.tip(),
-                (None, None) => head.complete || own && self.acked(head.from, id.channel).index < log.tip(),
-            }
+            to_offer
+                && match (head.acks.iter().find(|ack| ack.log == id), tip) {
+                    (Some(ack), _) => {
+                        ack.top < log.tip() || own && !ack.missing.is_empty() && !log.kept.contains(ack.through + 1)
+                    }
+                    (None, Some(tip)) => tip < log.tip(),
+                    (None, None) => head.complete || own && self.acked(head.from, id.channel).index < log.tip(),
+                }
         });
         for id in lacks.map(|(&id, _)| id).collect::<Vec<_>>() {
             self.acknowledge(cx, id, u64::MAX);

@@ -112,7 +112,8 @@ impl Conversation {
         let pace = REORDERING.max(spacing(members) / 4);
         let mut asking = Vec::new();
         for id in self.logs.ids() {
-            let gap_wait = self.channels.get(&id.channel).filter(|channel| channel.follow).map(|channel| channel.gap_wait);
+            let gap_wait =
+                self.channels.get(&id.channel).filter(|channel| channel.follow).map(|channel| channel.gap_wait);
             let (Some(gap_wait), Some(log)) = (gap_wait, self.logs.transient(id)) else { continue };
             if log.is_whole() {
                 log.ask_at = None;
@@ -214,7 +215,8 @@ impl Conversation {
     /// The logs with something to say, then the others in turn; and whether that is all of them.
     fn choose_acks(&mut self, asking: &[LogId]) -> (Vec<LogId>, bool) {
         // The owner lists its own control log too: after a restore, it has to ask for it.
-        let read = self.logs.iter().filter(|(id, _)| id.channel == CONTROL || !self.writes(**id) && self.follows(id.channel));
+        let read =
+            self.logs.iter().filter(|(id, _)| id.channel == CONTROL || !self.writes(**id) && self.follows(id.channel));
         let (urgent, rest): (Vec<_>, Vec<_>) =
             read.partition(|(id, log)| id.channel == CONTROL || log.news || asking.contains(id));
         let total = urgent.len() + rest.len();
