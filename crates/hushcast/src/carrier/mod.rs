@@ -1,0 +1,390 @@
+//! Between the engine and the Waku node. It runs on the home's thread; whatever waits for the network
+//! runs as a task, and reports back as [`News`].
+
+mod clock;
+mod fetch;
+mod inbound;
+mod peers;
+mod publish;
+mod report;
+mod stores;
+
+use std::collections::{BTreeMap, HashSet};
+use std::time::Duration;
+
+use hushcast_proto::{Context, Engine, History, Network, Outcome, Publish, Reach, Timestamp};
+use hushcast_waku::{Delivery, Node, Peer, PeerId, Subscription, WakuMessage};
+use tokio::runtime::Handle;
+use tokio::sync::{mpsc, watch};
+use tokio::time::{Instant, timeout};
+
+use self::clock::{Clock, system_time};
+use self::inbound::Strangers;
+use self::publish::{Absence, Landing, Outgoing};
+use self::stores::Stores;
+use crate::db::{Db, Remembered, Stored};
+use crate::directory::Directory;
+use crate::{Error, Options};
+
+const NANOS: i64 = 1_000_000;
+/// Waku's payload version for Noise.
+const NOISE_PAYLOAD: u32 = 2;
+/// One batch takes no more live envelopes once it holds this many bytes.
+const BATCH_BYTES: usize = 4 << 20;
+/// How long a named peer that has neither answered nor refused is waited for.
+const DIALLING: Duration = Duration::from_secs(5);
+const CLOCK_TIMEOUT: Duration = Duration::from_secs(2);
+const CLOCK_INTERVAL: Duration = Duration::from_secs(60);
+/// A process that has run this long is no passing command, and does the home's chores.
+const LASTING: Duration = Duration::from_secs(60);
+
+pub(crate) enum News {
+    Live(Delivery),
+    Peers,
+    Pass(PeerId, u64, fetch::Step),
+    Landed(Vec<Landing>),
+    /// How many milliseconds ahead a peer's clock is, if it has a say in ours.
+    Time(PeerId, Option<i64>),
+}
+
+fn millis(message: &WakuMessage) -> Timestamp {
+    message.timestamp.unwrap_or(0).div_euclid(NANOS)
+}
+
+pub(crate) struct Carrier {
+    directory: Option<Directory>,
+    options: Options,
+    runtime: Handle,
+    remembered: Remembered,
+    /// The home has changed networks, so the node is started again after the commit.
+    moving: bool,
+    pub(crate) clock: Clock,
+    started: Instant,
+
+    node: Node,
+    nodes: watch::Sender<Node>,
+    peers: Vec<Peer>,
+    peer_changes: watch::Receiver<Vec<Peer>>,
+    dialling_since: Instant,
+    /// Only while the home has channels, so that a plain relay never wakes this thread.
+    live: Option<Subscription>,
+    news: mpsc::Receiver<News>,
+    reports: mpsc::Sender<News>,
+    publisher: mpsc::Sender<Vec<Outgoing>>,
+    sealed: Vec<Outgoing>,
+
+    stores: Stores,
+    passes: u64,
+    strangers: Strangers,
+    /// The session in which each named peer was last asked the time, when, and whether it has yet to say.
+    timekeepers: BTreeMap<PeerId, (u64, Instant, bool)>,
+    /// What the engine was last told.
+    told: Network,
+    caught_up_at: Option<Instant>,
+    /// The channels, or with `None` all, in which a head has announced this process.
+    announced: HashSet<Option<String>>,
+    absence: Option<Absence>,
+}
+
+impl Carrier {
+    pub(crate) async fn start(
+        db: &Db,
+        directory: Option<Directory>,
+        options: Options,
+        runtime: Handle,
+    ) -> Result<Self, Error> {
+        let mut remembered = peers::recall(db, &options)?;
+        let node = peers::start_node(&mut remembered, directory.as_ref(), &options, &runtime).await?;
+        db.remember(&remembered)?;
+        let (reports, news) = mpsc::channel(8);
+        let mut carrier = Self {
+            directory,
+            runtime,
+            remembered,
+            moving: false,
+            clock: Clock::new(),
+            started: Instant::now(),
+            nodes: watch::Sender::new(node.clone()),
+            peers: Vec::new(),
+            peer_changes: node.peers(),
+            dialling_since: Instant::now(),
+            live: None,
+            news,
+            reports,
+            publisher: mpsc::channel(1).0,
+            sealed: Vec::new(),
+            stores: Stores::new(node.peer_id()),
+            passes: 0,
+            strangers: Strangers::default(),
+            timekeepers: BTreeMap::new(),
+            told: Network::default(),
+            caught_up_at: None,
+            announced: options.serve.iter().map(|_| None).collect(),
+            absence: None,
+            options,
+            node,
+        };
+        carrier.connect();
+        Ok(carrier)
+    }
+
+    /// Ties a new engine or a new node in. Reports meant for an earlier one find no receiver.
+    fn connect(&mut self) {
+        (self.reports, self.news) = mpsc::channel(8);
+        let (publisher, queue) = mpsc::channel(1024);
+        self.runtime.spawn(publish::run(self.node.clone(), queue, self.reports.clone()));
+        self.publisher = publisher;
+        self.peer_changes = self.node.peers();
+        self.stores = Stores::new(self.node.peer_id());
+        self.timekeepers.clear();
+        self.strangers = Strangers::default();
+        self.sealed.clear();
+        (self.live, self.told, self.caught_up_at) = (None, Network::default(), None);
+        self.follow_peers();
+    }
+
+    /// After a failed transaction: the engine is new, and has lost what it was shown.
+    pub(crate) fn start_over(&mut self, db: &Db) -> Stored<()> {
+        self.remembered = db.remembered()?.unwrap_or_else(|| self.remembered.clone());
+        self.moving = false;
+        self.connect();
+        Ok(())
+    }
+
+    pub(crate) async fn stop(self) {
+        drop((self.stores, self.publisher, self.news));
+        let node = self.node;
+        let _runtime_gone = self.runtime.spawn(async move { node.shutdown().await }).await;
+    }
+
+    pub(crate) fn nodes(&self) -> watch::Receiver<Node> {
+        self.nodes.subscribe()
+    }
+
+    pub(crate) fn is_serving(&self) -> bool {
+        self.options.serve.is_some()
+    }
+
+    pub(crate) fn is_lasting(&self) -> bool {
+        self.is_serving() || self.started.elapsed() > LASTING
+    }
+
+    /// Whether envelopes can leave now.
+    pub(crate) fn is_open(&self) -> bool {
+        self.told.reach > Reach::Nowhere && self.told.history > History::Unread
+    }
+
+    /// When catch-up first ended after the last absence.
+    pub(crate) fn caught_up_at(&self) -> Instant {
+        self.caught_up_at.unwrap_or_else(Instant::now)
+    }
+
+    pub(crate) fn catch_up_again(&mut self) {
+        self.stores.next_round();
+    }
+
+    pub(crate) fn is_first_announcement(&mut self, channel: Option<&str>) -> bool {
+        let first = !self.announced.contains(&None) && self.announced.insert(channel.map(str::to_owned));
+        self.caught_up_at = self.caught_up_at.map(|at| if first { Instant::now() } else { at });
+        first
+    }
+
+    pub(crate) async fn news(&mut self) -> News {
+        let live = futures::future::OptionFuture::from(self.live.as_mut().map(Subscription::recv));
+        tokio::select! {
+            Some(news) = self.news.recv() => news,
+            Ok(()) = self.peer_changes.changed() => News::Peers,
+            Some(Some(delivery)) = live => News::Live(delivery),
+        }
+    }
+
+    /// Adds what else has come, up to one batch's worth.
+    pub(crate) fn more_news(&mut self, news: &mut Vec<News>) {
+        news.extend(std::iter::from_fn(|| self.news.try_recv().ok()).take(8));
+        let mut bytes = 0;
+        while bytes < BATCH_BYTES
+            && let Some(delivery) = self.live.as_mut().and_then(Subscription::try_recv)
+        {
+            bytes += if let Delivery::Message(received) = &delivery { received.message.payload.len() + 256 } else { 0 };
+            news.push(News::Live(delivery));
+        }
+    }
+
+    pub(crate) fn handle(&mut self, news: News, engine: &mut Engine, db: &mut Db) -> Stored<()> {
+        match news {
+            News::Live(delivery) => self.handle_live(delivery, engine, db)?,
+            News::Peers => self.follow_peers(),
+            News::Pass(store, number, step) => self.handle_step(store, number, step, engine, db)?,
+            News::Landed(landings) => {
+                let mut cx = Context { storage: db, rng: &mut rand::rng(), now: self.clock.now() };
+                for Landing { ticket, outcome, absence } in landings {
+                    self.absence = if outcome == Outcome::Stored { None } else { absence.or(self.absence) };
+                    engine.handle_outcome(&mut cx, ticket, outcome)?;
+                }
+            }
+            News::Time(peer, ahead) => {
+                self.timekeepers.entry(peer).and_modify(|(_, _, awaited)| *awaited = false);
+                if self.clock.take_reading(peer, ahead) {
+                    let seconds = self.clock.correction / 1000;
+                    tracing::warn!(
+                        "this machine's clock differs from its peers'; envelopes are stamped {seconds:+} s from it"
+                    );
+                    self.node.correct_clock(self.clock.correction.saturating_mul(NANOS));
+                    self.stores.come_back();
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn follow_peers(&mut self) {
+        self.peers = self.peer_changes.borrow_and_update().clone();
+        let archive = self.options.serve.as_ref().is_some_and(|serve| serve.store.is_some());
+        self.stores.follow(&self.peers, archive);
+    }
+
+    fn began_dialling(&mut self) {
+        self.dialling_since = Instant::now();
+    }
+
+    /// Until when some named peer may still turn up, or say what time it is.
+    fn dialling(&self) -> Option<Instant> {
+        let until = self.dialling_since + DIALLING;
+        let decided = |id: &PeerId| {
+            self.peers.iter().any(|peer| peer.id == *id && (is_usable(peer) || peer.last_error.is_some()))
+        };
+        (until > Instant::now() && !self.named_peers().iter().all(decided)).then_some(until)
+    }
+
+    /// A machine that wakes from sleep has been away, whatever its connections believe.
+    pub(crate) fn watch_clock(&mut self) {
+        if self.clock.has_jumped() {
+            self.node.correct_clock(0);
+            self.timekeepers.clear();
+            self.stores.come_back();
+        }
+    }
+
+    /// Returns whether some peer's first answer is still awaited.
+    fn ask_the_time(&mut self) -> bool {
+        let timekeepers = || self.peers.iter().filter(|peer| peer.connected && peer.wanted && peer.clock);
+        self.timekeepers
+            .retain(|id, (session, ..)| timekeepers().any(|peer| peer.id == *id && peer.session == *session));
+        for peer in timekeepers() {
+            let last = self.timekeepers.get(&peer.id);
+            if last.is_some_and(|(_, asked, _)| asked.elapsed() < CLOCK_INTERVAL) {
+                continue;
+            }
+            self.timekeepers.insert(peer.id, (peer.session, Instant::now(), last.is_none()));
+            let (node, id, reports) = (self.node.clone(), peer.id, self.reports.clone());
+            self.runtime.spawn(async move {
+                let reading = timeout(CLOCK_TIMEOUT, node.peer_time(id)).await.ok().and_then(Result::ok);
+                // Two nodes that name each other would swap their errors, so only one of them follows.
+                let reading = reading.filter(|reading| !reading.wants_us || id < node.peer_id());
+                let _stopping =
+                    reports.send(News::Time(id, reading.map(|reading| reading.time / NANOS - system_time()))).await;
+            });
+        }
+        !self.timekeepers.is_empty() && self.timekeepers.values().all(|(_, _, awaited)| *awaited)
+    }
+
+    fn reach(&self) -> Reach {
+        let has_archive = self.stores.stores.contains_key(&self.node.peer_id());
+        match self.peers.iter().any(is_usable) {
+            true if stores::witnesses(&self.peers).is_empty() => Reach::Relay,
+            true => Reach::Store,
+            // A node that names no peer is the network: the others come to it.
+            false if self.is_serving() && has_archive && self.remembered.peers.is_empty() => Reach::Relay,
+            false => Reach::Nowhere,
+        }
+    }
+
+    /// Ends a transaction's work: tells the engine about the network, polls it, and starts the passes
+    /// that are due. Returns when to be called again.
+    pub(crate) fn poll(&mut self, engine: &mut Engine, db: &mut Db, eager: bool) -> Stored<Option<Instant>> {
+        if self.live.is_none() && !engine.is_empty() {
+            self.live = Some(self.node.subscribe());
+            self.stores.next_round();
+        }
+        let reach = self.reach();
+        let returning = self.told.reach == Reach::Nowhere && reach > Reach::Nowhere;
+        if returning {
+            self.stores.come_back();
+            (self.caught_up_at, self.absence) = (None, None);
+        }
+        let timeless = self.ask_the_time();
+        let (history, history_changes) = self.stores.history(self.dialling());
+        self.told = Network { reach, history: if timeless { History::Unread } else { history }, light: false };
+        if self.told.history == History::Complete {
+            self.caught_up_at.get_or_insert_with(Instant::now);
+        }
+
+        let mut cx = Context { storage: db, rng: &mut rand::rng(), now: self.clock.now() };
+        engine.handle_network(&mut cx, self.told);
+        for channel in self.announced.iter().filter(|_| returning) {
+            engine.announce(&mut cx, channel.as_deref());
+        }
+        let actions = engine.poll(&mut cx)?;
+        self.seal_for_waku(actions.publish, db)?;
+        if let Some(since) = actions.refetch {
+            self.refetch(since, db)?;
+            self.told.history = self.told.history.min(History::Partial);
+        }
+
+        let mut wake = [actions.wake.and_then(|steady| self.clock.instant(steady)), history_changes, self.dialling()]
+            .into_iter()
+            .flatten()
+            .min();
+        // nwaku keeps a node that has just restarted out of its mesh for a minute.
+        let unmeshed = self.peers.iter().all(|peer| !peer.clock && peer.mesh.is_empty());
+        for (store, due) in self.stores.schedule(eager || unmeshed) {
+            if due <= Instant::now() {
+                self.start_pass(store, db)?;
+            } else if !engine.is_empty() {
+                wake = wake.into_iter().chain([due]).min();
+            }
+        }
+        Ok(wake)
+    }
+
+    /// Puts envelopes in Waku messages, and records them as seen in the transaction that sealed them.
+    fn seal_for_waku(&mut self, envelopes: Vec<Publish>, db: &Db) -> Stored<()> {
+        let slot = NANOS / envelopes.len().clamp(1, NANOS as usize) as i64;
+        for (order, Publish { ticket, topic, timestamp, payload }) in (0..).zip(envelopes) {
+            // Stores sort by timestamp. A plain count would keep the order too, but mark the sender.
+            let within_the_millisecond = (order * slot + rand::random_range(0..slot)).min(NANOS - 1);
+            let message = WakuMessage {
+                payload: payload.into(),
+                content_topic: topic.content_topic(),
+                version: Some(NOISE_PAYLOAD),
+                timestamp: Some(timestamp.saturating_mul(NANOS).saturating_add(within_the_millisecond)),
+                ..WakuMessage::default()
+            };
+            let shard = topic.shard(self.remembered.shard_count);
+            let hash = message.hash(&self.node.pubsub_topic(shard));
+            db.keep_envelope(&hash, timestamp)?;
+            self.sealed.push(Outgoing { ticket, shard, hash, message });
+        }
+        Ok(())
+    }
+
+    /// The transaction has committed, so its envelopes may leave.
+    pub(crate) async fn release(&mut self) -> Result<(), Error> {
+        if !self.sealed.is_empty() {
+            // The engine's window keeps far fewer batches under way than the queue holds.
+            self.publisher.send(std::mem::take(&mut self.sealed)).await.map_err(|_| Error::Closed)?;
+        }
+        if std::mem::take(&mut self.moving) {
+            self.node =
+                peers::start_node(&mut self.remembered, self.directory.as_ref(), &self.options, &self.runtime).await?;
+            self.nodes.send_replace(self.node.clone());
+            self.connect();
+        }
+        Ok(())
+    }
+}
+
+/// Whether a peer would take an envelope.
+fn is_usable(peer: &Peer) -> bool {
+    peer.connected && (!peer.shards.is_empty() || peer.wanted && peer.lightpush)
+}

@@ -1,0 +1,88 @@
+//! The state of the network, in terms for a user.
+
+use hushcast_proto::{ChannelStatus, History, Reach};
+use hushcast_waku::Multiaddr;
+
+use super::Carrier;
+use super::publish::Absence;
+use crate::{Error, PeerStatus, Status};
+
+impl Carrier {
+    /// It knows no peer, and none can come to it.
+    pub(crate) fn is_alone(&self) -> bool {
+        !self.is_serving() && self.remembered.peers.is_empty()
+    }
+
+    /// Fails once it is clear that the named peers cannot be caught up with for now.
+    pub(crate) fn has_caught_up(&self) -> Result<bool, Error> {
+        let unreachable = |cause: Option<String>| cause.map_or(Ok(true), |cause| Err(Error::Unreachable(cause)));
+        match (self.told.reach, self.told.history) {
+            (Reach::Nowhere, _) if self.dialling().is_none() => {
+                unreachable(self.obstacle().filter(|_| !self.remembered.peers.is_empty()))
+            }
+            (Reach::Relay | Reach::Store, History::Complete) => unreachable(self.stores.failure()),
+            _ => Ok(false),
+        }
+    }
+
+    /// What keeps envelopes from reaching another node's store.
+    pub(crate) fn obstacle(&self) -> Option<String> {
+        Some(match (self.told.reach, self.absence) {
+            _ if self.is_alone() => {
+                "this home knows no peer; run `hushcast up`, or name one with `hushcast peers add`".into()
+            }
+            (Reach::Nowhere, _) => {
+                let failed = self
+                    .peers
+                    .iter()
+                    .filter(|peer| peer.wanted)
+                    .find_map(|peer| Some((peer, peer.last_error.as_ref()?)));
+                match failed {
+                    Some((peer, error)) => {
+                        format!("no peer can be reached ({}: {error}); `hushcast peers` shows each", peer.id)
+                    }
+                    None => "no peer has answered yet; `hushcast peers` shows each".into(),
+                }
+            }
+            (Reach::Relay, _) if self.remembered.peers.is_empty() => return None,
+            (Reach::Relay, _) => "no connected peer keeps a store; name one with `hushcast peers add`".into(),
+            (Reach::Store, Some(Absence::NotKept(store))) => format!(
+                "the store {store} answers but does not keep our envelopes; stores refuse a timestamp more than 20 s from \
+                 their own, so check this machine's clock, then run `hushcast doctor`"
+            ),
+            (Reach::Store, Some(Absence::NoAnswer)) => "no store answers; run `hushcast doctor`".into(),
+            (Reach::Store, None) => return None,
+        })
+    }
+
+    pub(crate) fn status(&self, fingerprint: String, channels: Vec<ChannelStatus>, joining: Vec<String>) -> Status {
+        let peers = self.node.peers().borrow().clone().into_iter().map(|peer| PeerStatus {
+            peer_id: peer.id.to_string(),
+            addresses: peer.addresses.iter().map(Multiaddr::to_string).collect(),
+            named: peer.wanted,
+            connected: peer.connected,
+            error: if peer.connected {
+                self.stores.stores.get(&peer.id).and_then(|store| store.error.clone())
+            } else {
+                peer.last_error
+            },
+            agent: peer.agent,
+            store: peer.store,
+            shards: peer.shards,
+        });
+        Status {
+            fingerprint,
+            serving: self.is_serving(),
+            peer_id: self.remembered.peer_id().map(|id| id.to_string()).unwrap_or_default(),
+            addresses: self.remembered.addresses.clone(),
+            cluster: self.remembered.cluster,
+            shard_count: self.remembered.shard_count,
+            clock_correction: self.clock.correction,
+            catching_up: self.stores.progress(),
+            obstacle: self.obstacle(),
+            peers: peers.collect(),
+            channels,
+            joining,
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! What a home remembers of the network: its peers, and what it has already fetched.
+
+use hushcast_proto::{Secret, Timestamp};
+use hushcast_waku::{MessageHash, PeerId};
+use serde::{Deserialize, Serialize};
+
+use super::{Db, Stored, decode, encode};
+
+/// Stores come and go with their ids. One that is forgotten is only listed again.
+const REMEMBERED_STORES: i64 = 256;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Remembered {
+    pub(crate) node_key: Secret,
+    pub(crate) cluster: u16,
+    pub(crate) shard_count: u16,
+    pub(crate) peers: Vec<String>,
+    /// Where this home was reached when it last served.
+    pub(crate) addresses: Vec<String>,
+}
+
+impl Db {
+    pub(crate) fn remembered(&self) -> Stored<Option<Remembered>> {
+        self.find("SELECT value FROM settings WHERE name = 'node'", [], |row| decode(row, 0))
+    }
+
+    pub(crate) fn remember(&self, remembered: &Remembered) -> Stored<()> {
+        let value = zeroize::Zeroizing::new(encode(remembered)?);
+        let sql = "INSERT INTO settings VALUES ('node', ?1) ON CONFLICT DO UPDATE SET value = ?1 WHERE value != ?1";
+        self.run(sql, [&*value]).map(drop)
+    }
+
+    pub(crate) fn fetched_until(&self, store: PeerId) -> Stored<Option<Timestamp>> {
+        self.find("SELECT fetched FROM stores WHERE peer = ?", [store.to_bytes()], |row| row.get(0))
+    }
+
+    pub(crate) fn set_fetched(&self, store: PeerId, time: Timestamp) -> Stored<()> {
+        let sql = "INSERT INTO stores VALUES (?1, ?2) ON CONFLICT DO UPDATE SET fetched = ?2 WHERE fetched != ?2";
+        if self.run(sql, (store.to_bytes(), time))? > 0 {
+            let sql =
+                "DELETE FROM stores WHERE peer IN (SELECT peer FROM stores ORDER BY fetched DESC LIMIT -1 OFFSET ?)";
+            self.run(sql, [REMEMBERED_STORES])?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn rewind_stores(&self, time: Timestamp) -> Stored<()> {
+        self.run("UPDATE stores SET fetched = ?1 WHERE fetched > ?1", [time]).map(drop)
+    }
+
+    /// The timestamp of an envelope that this home sent or opened.
+    pub(crate) fn envelope_time(&self, hash: &MessageHash) -> Stored<Option<Timestamp>> {
+        self.find("SELECT timestamp FROM envelopes WHERE hash = ?", [&hash.0[..16]], |row| row.get(0))
+    }
+
+    pub(crate) fn keep_envelope(&self, hash: &MessageHash, timestamp: Timestamp) -> Stored<()> {
+        self.run("INSERT OR IGNORE INTO envelopes VALUES (?, ?)", (&hash.0[..16], timestamp)).map(drop)
+    }
+}

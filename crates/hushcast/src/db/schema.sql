@@ -1,0 +1,48 @@
+-- The engine's keys, rosters and positions.
+CREATE TABLE states (key BLOB PRIMARY KEY, value BLOB NOT NULL) STRICT;
+
+-- The blocks of every log, and the drafts of every outbox.
+CREATE TABLE items (
+    series BLOB NOT NULL,
+    number INTEGER NOT NULL,
+    label BLOB NOT NULL,
+    body BLOB NOT NULL,
+    UNIQUE (series, number)
+) STRICT;
+
+-- `aged` is the position up to which events were dropped after every consumer had read them.
+CREATE TABLE inboxes (
+    id INTEGER PRIMARY KEY,
+    channel TEXT NOT NULL UNIQUE,
+    bytes INTEGER NOT NULL DEFAULT 0,
+    aged INTEGER NOT NULL DEFAULT 0
+) STRICT;
+
+-- `key` is the inbox's id above 40 bits of position, so that one tree serves without an index.
+-- `hint` is the start of a message's id.
+CREATE TABLE events (key INTEGER PRIMARY KEY, added INTEGER NOT NULL, hint INTEGER, event BLOB NOT NULL) STRICT;
+
+CREATE TABLE consumers (
+    inbox INTEGER NOT NULL,
+    name TEXT NOT NULL,
+    position INTEGER NOT NULL,
+    PRIMARY KEY (inbox, name)
+) STRICT, WITHOUT ROWID;
+
+-- The node's key, network, peers and addresses.
+CREATE TABLE settings (name TEXT PRIMARY KEY, value BLOB NOT NULL) STRICT, WITHOUT ROWID;
+
+-- The time up to which each store has been read.
+CREATE TABLE stores (peer BLOB PRIMARY KEY, fetched INTEGER NOT NULL) STRICT, WITHOUT ROWID;
+
+-- The Waku hashes of the envelopes that this home sent or opened, so that none is fetched again.
+CREATE TABLE envelopes (hash BLOB PRIMARY KEY, timestamp INTEGER NOT NULL) STRICT, WITHOUT ROWID;
+
+-- Answers that a client may ask for again, because the process that gave them went away.
+CREATE TABLE answers (
+    client BLOB NOT NULL,
+    number INTEGER NOT NULL,
+    added INTEGER NOT NULL,
+    reply BLOB NOT NULL,
+    PRIMARY KEY (client, number)
+) STRICT, WITHOUT ROWID;

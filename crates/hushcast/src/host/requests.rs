@@ -1,0 +1,153 @@
+//! The one handler of every request.
+
+use hushcast_proto::{Context, Engine, Error as ChannelError, Storage};
+use hushcast_waku::Multiaddr;
+
+use super::Call;
+use super::waiting::{Condition, Waiter};
+use super::worker::Worker;
+use crate::db::Stored;
+use crate::request::{Answer, Reply, Request};
+use crate::{Error, Status};
+
+enum Step {
+    Reply(Reply),
+    Wait(Condition),
+    AfterCommit,
+}
+
+const DONE: Step = Step::Reply(Reply::Done);
+
+impl Worker {
+    /// Fails only where the whole transaction must.
+    pub(super) fn handle(&mut self, Call { id, request, answer }: Call) -> Stored<()> {
+        let id = id.filter(|_| request.must_not_repeat());
+        let step = (|| {
+            if let Some(reply) = id.map(|id| self.db.answer_to(id)).transpose()?.flatten() {
+                return Ok(Step::Reply(reply));
+            }
+            let step = self.perform(&request)?;
+            if let (Some(id), Step::Reply(reply)) = (id, &step) {
+                self.db.keep_answer(id, reply)?;
+            }
+            Ok(step)
+        })();
+        match step {
+            Ok(Step::Reply(reply)) => self.answers.push((answer, Ok(reply))),
+            Ok(Step::Wait(condition)) => self.waiters.push(Waiter { condition, answer }),
+            Ok(Step::AfterCommit) => self.backups.push((answer, request)),
+            Err(error) => {
+                self.answers.push((answer, Err(Error::clone(&error))));
+                if let Error::Channel(ChannelError::Storage(error)) = error {
+                    return Err(error);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn with_engine<T>(&mut self, act: impl FnOnce(&mut Engine, &mut Context) -> T) -> T {
+        act(
+            &mut self.engine,
+            &mut Context { storage: &mut self.db, rng: &mut rand::rng(), now: self.carrier.clock.now() },
+        )
+    }
+
+    fn perform(&mut self, request: &Request) -> Result<Step, Error> {
+        Ok(match request {
+            Request::Create { channel, new } => {
+                self.with_engine(|engine, cx| engine.create(cx, channel, new)).map(|()| DONE)?
+            }
+            Request::Change { channel, change } => {
+                self.with_engine(|engine, cx| engine.change(cx, channel, change)).map(|()| DONE)?
+            }
+            Request::Remove { channel, member } => {
+                self.with_engine(|engine, cx| engine.remove(cx, channel, member)).map(|()| DONE)?
+            }
+            Request::Invite { channel, options } => {
+                let rendezvous = self.carrier.rendezvous();
+                let invite = self.with_engine(|engine, cx| engine.invite(cx, channel, options, rendezvous))?;
+                Step::Reply(Reply::Invite(Box::new(invite)))
+            }
+            Request::Invites => Step::Reply(Reply::Invites(self.engine.invites(self.carrier.clock.now().wall))),
+            Request::Revoke { id } => self.engine.revoke(id).map(|()| DONE)?,
+            Request::Join { invite, options } => {
+                let rendezvous = invite.rendezvous();
+                let network = (rendezvous.cluster, rendezvous.shard_count);
+                self.carrier.check_network(network, self.engine.is_empty())?;
+                self.with_engine(|engine, cx| engine.join(cx, invite, options))?;
+                let addresses = rendezvous.addresses.iter().filter_map(|bytes| Multiaddr::try_from(bytes.clone()).ok());
+                self.carrier.add_peers(
+                    &self.db,
+                    network,
+                    addresses.filter(|address| self.carrier.check_peer(address).is_ok()).collect(),
+                )?;
+                Step::Wait(Condition::Joined(invite.clone()))
+            }
+            Request::Send { channel, contents } => {
+                let receipts = self.with_engine(|engine, cx| engine.send(cx, channel, contents.clone()))?;
+                Step::Reply(Reply::Sent(receipts.last().copied()))
+            }
+            Request::Wait { channel, seq, stage } => {
+                Step::Wait(Condition::Reached { channel: channel.clone(), seq: *seq, stage: *stage })
+            }
+            Request::Read { channel, consumer, after, wait } => {
+                self.engine.progress(channel)?;
+                self.announce(Some(channel));
+                let after = after.map_or_else(|| self.db.position_of(channel, consumer), Ok)?;
+                Step::Wait(Condition::Events { channel: channel.clone(), after, wait: *wait })
+            }
+            Request::Acknowledge { channel, consumer, position, report } => {
+                self.engine.progress(channel)?;
+                self.db.acknowledge(channel, consumer, *position)?;
+                report.iter().try_for_each(|event| self.db.append(channel, event))?;
+                DONE
+            }
+            Request::CatchUp { channel } => {
+                self.carrier.catch_up_again();
+                Step::Wait(Condition::CaughtUp { channel: channel.clone(), answers_due: None })
+            }
+            Request::Flush => {
+                self.announce(None);
+                self.carrier.catch_up_again();
+                Step::Wait(Condition::Flushed)
+            }
+            Request::Status => Step::Reply(Reply::Status(Box::new(self.status()?))),
+            Request::AddPeer { address, cluster, shard_count } => {
+                let address = address.parse().map_err(Error::node)?;
+                self.carrier.check_peer(&address)?;
+                let (present_cluster, present_count) = self.carrier.network();
+                let network = (cluster.unwrap_or(present_cluster), shard_count.unwrap_or(present_count));
+                self.carrier.check_network(network, self.engine.is_empty())?;
+                self.carrier.add_peers(&self.db, network, vec![address]).map(|()| DONE)?
+            }
+            Request::RemovePeer { peer } => self.carrier.remove_peer(&self.db, peer).map(|()| DONE)?,
+            Request::Backup { .. } => Step::AfterCommit,
+            Request::StepAside => {
+                self.stepping_aside = !self.carrier.is_serving();
+                DONE
+            }
+        })
+    }
+
+    /// A passing command announces itself only where it reads, so that a one-shot send stays one envelope.
+    fn announce(&mut self, channel: Option<&str>) {
+        if self.carrier.is_first_announcement(channel) {
+            self.with_engine(|engine, cx| engine.announce(cx, channel));
+        }
+    }
+
+    pub(super) fn back_up(&self, request: &Request) -> Answer {
+        match request {
+            Request::Backup { path } => self.db.back_up(path).map(|()| Reply::Done),
+            _ => Ok(Reply::Done),
+        }
+    }
+
+    fn status(&self) -> Result<Status, Error> {
+        let channels = self.engine.channels().iter().map(|name| self.engine.status(name)).collect::<Result<_, _>>()?;
+        let mut status = self.carrier.status(self.engine.fingerprint(), channels, self.engine.joining());
+        status.obstacle = self.failure.as_ref().map(|(error, _)| error.to_string()).or(status.obstacle);
+        Ok(status)
+    }
+}

@@ -1,0 +1,112 @@
+//! Requests that are answered when something has come about. They are looked at after each commit.
+
+use std::time::Duration;
+
+use hushcast_proto::{Invite, JoinState};
+use tokio::sync::oneshot;
+use tokio::time::Instant;
+
+use super::worker::Worker;
+use crate::request::{Answer, Reply};
+use crate::{Error, Stage};
+
+/// How long writers get to answer the head of a reader that has just come back. Only they can tell it
+/// of messages that the stores no longer hold.
+const ANSWERS: Duration = Duration::from_millis(350);
+
+pub(super) enum Condition {
+    Joined(Box<Invite>),
+    Reached { channel: String, seq: u64, stage: Stage },
+    Events { channel: String, after: u64, wait: bool },
+    CaughtUp { channel: Option<String>, answers_due: Option<Instant> },
+    Flushed,
+}
+
+pub(super) struct Waiter {
+    pub(super) condition: Condition,
+    pub(super) answer: oneshot::Sender<Answer>,
+}
+
+impl Waiter {
+    /// Whether someone is waiting for an answer from the network, which makes it worth asking often.
+    pub(super) fn needs_news(&self) -> bool {
+        matches!(self.condition, Condition::Joined(_) | Condition::Reached { stage: Stage::Delivered, .. })
+    }
+
+    /// A listener waits out a full disk, and a message that is queued stays queued.
+    pub(super) fn needs_writes(&self) -> bool {
+        matches!(self.condition, Condition::Joined(_) | Condition::CaughtUp { .. } | Condition::Flushed)
+    }
+
+    pub(super) fn wake(&self) -> Option<Instant> {
+        match self.condition {
+            Condition::CaughtUp { channel: Some(_), answers_due } => {
+                Some(answers_due.filter(|&due| due > Instant::now()).unwrap_or(Instant::now() + ANSWERS))
+            }
+            _ => None,
+        }
+    }
+}
+
+impl Worker {
+    pub(super) fn answer_waiters(&mut self) {
+        for mut waiter in std::mem::take(&mut self.waiters) {
+            if waiter.answer.is_closed() {
+                continue;
+            }
+            match self.check(&mut waiter.condition).transpose() {
+                Some(answer) => self.answers.push((waiter.answer, answer)),
+                None => self.waiters.push(waiter),
+            }
+        }
+    }
+
+    fn check(&mut self, condition: &mut Condition) -> Result<Option<Reply>, Error> {
+        let done = match condition {
+            Condition::Joined(invite) => match self.engine.join_state(invite)? {
+                JoinState::Joined(name) => return Ok(Some(Reply::Joined(name))),
+                JoinState::Waiting => false,
+            },
+            Condition::Events { channel, after, wait } => {
+                let events = self.db.events_after(channel, *after)?;
+                return Ok((!*wait || !events.is_empty()).then_some(Reply::Events(events)));
+            }
+            Condition::Reached { channel, seq, stage } => self.has_reached(channel, *seq, *stage)?,
+            Condition::CaughtUp { channel, answers_due } => {
+                return Ok(self.has_caught_up(channel.as_deref(), answers_due)?.then_some(Reply::Done));
+            }
+            Condition::Flushed if self.engine.is_flushed() => {
+                self.carrier.is_alone() || self.carrier.has_caught_up()? && self.engine.is_quiet()
+            }
+            Condition::Flushed => false,
+        };
+        if !done && self.carrier.is_alone() {
+            return Err(Error::Unreachable(self.carrier.obstacle().unwrap_or_default()));
+        }
+        Ok(done.then_some(Reply::Done))
+    }
+
+    fn has_reached(&self, channel: &str, seq: u64, stage: Stage) -> Result<bool, Error> {
+        let progress = self.engine.progress(channel)?;
+        Ok(match stage {
+            Stage::Queued => true,
+            Stage::Stored => progress.stored >= seq,
+            Stage::Delivered if progress.delivered < seq => false,
+            Stage::Delivered if self.engine.status(channel)?.members.len() > 1 => true,
+            Stage::Delivered => {
+                return Err(Error::Unreachable(format!("{channel:?} has no other member to deliver to; invite one")));
+            }
+        })
+    }
+
+    fn has_caught_up(&self, channel: Option<&str>, answers_due: &mut Option<Instant>) -> Result<bool, Error> {
+        if self.carrier.is_alone() {
+            return Ok(true);
+        }
+        let (true, Some(channel)) = (self.carrier.has_caught_up()?, channel) else {
+            return self.carrier.has_caught_up();
+        };
+        let due = *answers_due.get_or_insert(self.carrier.caught_up_at() + ANSWERS);
+        Ok(due <= Instant::now() && !self.engine.is_waiting(channel)?)
+    }
+}

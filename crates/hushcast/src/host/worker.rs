@@ -1,0 +1,188 @@
+//! The loop of the thread that owns the engine and the database: take in a batch, commit once, and
+//! only then let envelopes and answers out.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use hushcast_proto::{Context, Engine, StorageError};
+use tokio::runtime::Handle;
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::{Instant, sleep_until};
+
+use super::Call;
+use super::waiting::Waiter;
+use crate::carrier::{Carrier, News};
+use crate::db::{Db, Stored};
+use crate::directory::Directory;
+use crate::request::{Answer, Request};
+use crate::{Error, Options};
+
+/// One batch takes no more calls once it holds this many, or this many bytes of messages.
+const BATCH_CALLS: usize = 4096;
+const BATCH_BYTES: usize = 8 << 20;
+/// How long an exiting process goes on sending what is due.
+const PARTING: Duration = Duration::from_millis(1500);
+const PRUNE_INTERVAL: Duration = Duration::from_secs(3600);
+/// After a failed transaction, as on a full disk.
+const RETRY: Duration = Duration::from_millis(500);
+
+pub(super) struct Worker {
+    pub(super) db: Db,
+    pub(super) engine: Engine,
+    pub(super) carrier: Carrier,
+    pub(super) waiters: Vec<Waiter>,
+    /// Held back until the transaction has committed.
+    pub(super) answers: Vec<(oneshot::Sender<Answer>, Answer)>,
+    /// They cannot run inside a transaction.
+    pub(super) backups: Vec<(oneshot::Sender<Answer>, Arc<Request>)>,
+    pub(super) stepping_aside: bool,
+    wake: Option<Instant>,
+    prune_at: Instant,
+    /// Why the last transaction failed, until one that writes succeeds.
+    pub(super) failure: Option<(StorageError, Instant)>,
+}
+
+impl Worker {
+    pub(super) async fn start(directory: Option<Directory>, options: Options, runtime: Handle) -> Result<Self, Error> {
+        let mut db = Db::open(directory.as_ref().map(Directory::database).as_deref())?;
+        db.begin(0)?;
+        let carrier = Carrier::start(&db, directory, options, runtime).await?;
+        let engine = Engine::open(&mut Context { storage: &mut db, rng: &mut rand::rng(), now: carrier.clock.now() })?;
+        db.commit()?;
+        Ok(Self {
+            db,
+            engine,
+            carrier,
+            waiters: Vec::new(),
+            answers: Vec::new(),
+            backups: Vec::new(),
+            stepping_aside: false,
+            wake: Some(Instant::now()),
+            prune_at: Instant::now(),
+            failure: None,
+        })
+    }
+
+    pub(super) async fn run(
+        mut self,
+        mut queue: mpsc::Receiver<Call>,
+        mut stop: oneshot::Receiver<()>,
+    ) -> Result<(), Error> {
+        let mut parting: Option<Instant> = None;
+        let result = loop {
+            let mut news = Vec::new();
+            let mut calls = Vec::new();
+            let retry = self.failure.as_ref().map(|(_, at)| *at).filter(|&at| at > Instant::now());
+            let wake = retry.or(self.wake).into_iter().chain(parting).min().unwrap_or(self.prune_at);
+            tokio::select! {
+                _ = &mut stop, if parting.is_none() => {
+                    parting = Some(Instant::now() + PARTING);
+                    self.engine.hurry();
+                }
+                Some(call) = queue.recv(), if parting.is_none() => calls.push(call),
+                first = self.carrier.news(), if retry.is_none() => news.push(first),
+                () = sleep_until(wake) => {}
+            }
+            if parting.is_none() {
+                drain(&mut queue, &mut calls);
+            }
+            self.carrier.more_news(&mut news);
+            if let Err(error) = self.turn(calls, news).await {
+                break Err(error);
+            }
+            let parted =
+                parting.is_some_and(|end| end <= Instant::now() || !self.carrier.is_open() || self.engine.is_quiet());
+            if parted || self.stepping_aside {
+                break Ok(());
+            }
+        };
+        // Whoever still waits finds the next host, and asks again.
+        drop((queue, self.waiters));
+        self.carrier.stop().await;
+        result
+    }
+
+    /// Fails only if the home cannot even be read again.
+    async fn turn(&mut self, calls: Vec<Call>, news: Vec<News>) -> Result<(), Error> {
+        let mut calls = calls.into_iter();
+        match self.transact(&mut calls, news) {
+            Ok(()) => {
+                self.carrier.release().await?;
+                self.answer_waiters();
+                for (answer, request) in std::mem::take(&mut self.backups) {
+                    let _ = answer.send(self.back_up(&request));
+                }
+            }
+            Err(error) => {
+                self.answers.iter_mut().for_each(|(_, answer)| *answer = Err(error.clone().into()));
+                let unanswered = calls.map(|call| call.answer).chain(self.backups.drain(..).map(|(answer, _)| answer));
+                self.answers.extend(unanswered.map(|answer| (answer, Err(error.clone().into()))));
+                self.recover(error)?;
+            }
+        }
+        for (caller, answer) in self.answers.drain(..) {
+            let _gone = caller.send(answer);
+        }
+        Ok(())
+    }
+
+    fn transact(&mut self, calls: &mut impl Iterator<Item = Call>, news: Vec<News>) -> Stored<()> {
+        self.carrier.watch_clock();
+        self.db.begin(self.carrier.clock.now().wall)?;
+        for news in news {
+            self.carrier.handle(news, &mut self.engine, &mut self.db)?;
+        }
+        for call in calls {
+            self.handle(call)?;
+        }
+        let pruning = self.carrier.is_lasting() && self.prune_at <= Instant::now();
+        if pruning {
+            self.prune_at = Instant::now() + if self.db.prune()? { RETRY } else { PRUNE_INTERVAL };
+        }
+        let eager = self.waiters.iter().any(Waiter::needs_news);
+        let wake = self.carrier.poll(&mut self.engine, &mut self.db, eager)?;
+        self.wake = wake
+            .into_iter()
+            .chain(self.waiters.iter().filter_map(Waiter::wake))
+            .min()
+            .or(Some(Instant::now() + PRUNE_INTERVAL));
+        if self.db.commit()? {
+            self.failure = None;
+        }
+        // A failure here costs nothing: the journal is emptied when the home closes.
+        let _ = pruning.then(|| self.db.scrub());
+        Ok(())
+    }
+
+    /// Forgets all that the failed transaction did. Nothing of it has left the process.
+    fn recover(&mut self, error: StorageError) -> Result<(), Error> {
+        if self.failure.as_ref().is_none_or(|(earlier, _)| *earlier != error) {
+            tracing::error!("{error}");
+        }
+        self.db.roll_back();
+        self.engine =
+            Engine::open(&mut Context { storage: &mut self.db, rng: &mut rand::rng(), now: self.carrier.clock.now() })?;
+        self.carrier.start_over(&self.db)?;
+        for waiter in self.waiters.extract_if(.., |waiter| waiter.needs_writes()) {
+            self.answers.push((waiter.answer, Err(error.clone().into())));
+        }
+        self.wake = Some(Instant::now() + RETRY);
+        self.failure = Some((error, Instant::now() + RETRY));
+        Ok(())
+    }
+}
+
+fn drain(queue: &mut mpsc::Receiver<Call>, calls: &mut Vec<Call>) {
+    let size = |call: &Call| match &*call.request {
+        Request::Send { contents, .. } => contents.iter().map(|content| content.payload.len() + 64).sum(),
+        _ => 0,
+    };
+    let mut bytes: usize = calls.iter().map(size).sum();
+    while calls.len() < BATCH_CALLS
+        && bytes < BATCH_BYTES
+        && let Ok(call) = queue.try_recv()
+    {
+        bytes += size(&call);
+        calls.push(call);
+    }
+}

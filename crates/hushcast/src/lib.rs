@@ -1,0 +1,48 @@
+//! Private, ordered, exactly-once messages over the [Waku](https://waku.org) peer-to-peer network.
+//!
+//! A [`Home`] holds an identity, its channels, and their outboxes and inboxes. Opening one starts a
+//! Waku node for it, or attaches to the process that already runs one. It needs a tokio runtime.
+//!
+//! ```
+#![doc = include_str!("../examples/hello.rs")]
+//! ```
+//!
+//! No call times out by itself: wrap it in [`tokio::time::timeout`]. Dropping a call's future never
+//! harms the home, but a change that it asked for may still be made.
+//!
+//! The cryptography has not been audited.
+
+mod attach;
+mod backup;
+mod carrier;
+mod db;
+mod directory;
+mod error;
+mod home;
+mod host;
+mod listen;
+mod options;
+mod request;
+mod socket;
+mod status;
+
+pub use backup::restore;
+pub use error::{Error, ErrorKind};
+pub use home::Home;
+pub use hushcast_proto::{
+    Change, ChannelStatus, Content, Error as ChannelError, Event, Expect, Expectation, Invite, InviteError, InviteId,
+    InviteOptions, InviteStatus, JoinOptions, Kind, MemberStatus, Message, MessageId, NewChannel, Progress, Receipt,
+    Refusal, Role, Rotation, Severity, Timestamp, TopicSettings, Window, limits,
+};
+pub use hushcast_waku::{Multiaddr, NodeKey, PeerId, Retention};
+pub use listen::{Delivery, Listener};
+pub use options::{DEFAULT_CLUSTER, DEFAULT_SHARD_COUNT, Options, Serve};
+pub use request::Stage;
+pub use status::{PeerStatus, Status};
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// Locks state that every update leaves consistent, so that poisoning means nothing.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

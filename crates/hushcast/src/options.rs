@@ -1,0 +1,50 @@
+//! How to open a home.
+
+use std::time::Duration;
+
+use hushcast_waku::{Multiaddr, NodeKey, Retention};
+
+/// hushcast's own cluster: "HS" in ASCII.
+pub const DEFAULT_CLUSTER: u16 = 18515;
+/// As on the public Waku networks.
+pub const DEFAULT_SHARD_COUNT: u16 = 8;
+
+/// How to open a home. The home remembers the network and peers given here.
+///
+/// If another process already runs the home's node, that node stays as it is, unless `serve` is set.
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// Fail if there is no home yet, rather than make one.
+    pub must_exist: bool,
+    /// The Waku cluster.
+    pub cluster: Option<u16>,
+    /// Its number of shards.
+    pub shard_count: Option<u16>,
+    /// Nodes to stay connected to, each ending in `/p2p/` and its id.
+    pub peers: Vec<Multiaddr>,
+    /// Be a node that others can reach, as `hushcast up` is. Without it, the node only dials out.
+    pub serve: Option<Serve>,
+}
+
+/// What a reachable node offers.
+#[derive(Clone, Debug)]
+pub struct Serve {
+    /// Where to listen. Port 0 picks a free one.
+    pub bind: Vec<Multiaddr>,
+    /// Addresses to give out in place of the bound ones.
+    pub announce: Vec<Multiaddr>,
+    /// The shards to relay. None means all.
+    pub shards: Vec<u16>,
+    /// The node's key, in place of the one that the home keeps.
+    pub key: Option<NodeKey>,
+    /// Keep envelopes for others, within all these limits; or with `None` keep none.
+    pub store: Option<Vec<Retention>>,
+}
+
+impl Serve {
+    /// Relay and store on one address, with 7 days and 2 GB of history.
+    pub fn on(address: Multiaddr) -> Self {
+        let retention = vec![Retention::Time(Duration::from_secs(7 * 24 * 3600)), Retention::Size(2 << 30)];
+        Self { bind: vec![address], announce: Vec::new(), shards: Vec::new(), key: None, store: Some(retention) }
+    }
+}

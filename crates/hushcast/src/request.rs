@@ -1,0 +1,123 @@
+//! Every operation on a home, as one type. `host::requests` is its one handler.
+
+use std::path::PathBuf;
+
+use hushcast_proto::{Change, Content, Event, Invite, InviteOptions, InviteStatus, JoinOptions, NewChannel, Receipt};
+use serde::{Deserialize, Serialize};
+
+use crate::{Delivery, Error, Status};
+
+/// How far a message has got.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Stage {
+    /// It is on this home's disk.
+    Queued,
+    /// Another node has it: a store, from which it was read back, or a member.
+    Stored,
+    /// Every member that follows the channel has acknowledged it.
+    Delivered,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Request {
+    Create {
+        channel: String,
+        new: NewChannel,
+    },
+    Change {
+        channel: String,
+        change: Change,
+    },
+    Remove {
+        channel: String,
+        member: String,
+    },
+    Invite {
+        channel: String,
+        options: InviteOptions,
+    },
+    Invites,
+    Revoke {
+        id: String,
+    },
+    Join {
+        invite: Box<Invite>,
+        options: JoinOptions,
+    },
+    Send {
+        channel: String,
+        contents: Vec<Content>,
+    },
+    Wait {
+        channel: String,
+        seq: u64,
+        stage: Stage,
+    },
+    /// Events after `after`, or after the consumer's last acknowledgement.
+    Read {
+        channel: String,
+        consumer: String,
+        after: Option<u64>,
+        wait: bool,
+    },
+    Acknowledge {
+        channel: String,
+        consumer: String,
+        position: u64,
+        report: Option<Event>,
+    },
+    CatchUp {
+        channel: Option<String>,
+    },
+    Flush,
+    Status,
+    AddPeer {
+        address: String,
+        cluster: Option<u16>,
+        shard_count: Option<u16>,
+    },
+    RemovePeer {
+        peer: String,
+    },
+    Backup {
+        path: PathBuf,
+    },
+    /// From a process that wants to serve the home, to one that merely holds it.
+    StepAside,
+}
+
+impl Request {
+    /// Whether doing it twice would differ from doing it once.
+    pub(crate) fn must_not_repeat(&self) -> bool {
+        match self {
+            Self::Create { .. } | Self::Change { .. } | Self::Remove { .. } | Self::Invite { .. } => true,
+            Self::Revoke { .. } | Self::Send { .. } | Self::RemovePeer { .. } => true,
+            Self::Acknowledge { report, .. } => report.is_some(),
+            Self::Invites | Self::Join { .. } | Self::Wait { .. } | Self::Read { .. } | Self::CatchUp { .. } => false,
+            Self::Flush | Self::Status | Self::AddPeer { .. } | Self::Backup { .. } | Self::StepAside => false,
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Reply {
+    Done,
+    Invite(Box<Invite>),
+    Invites(Vec<InviteStatus>),
+    Joined(String),
+    /// Of the last message, if there was any.
+    Sent(Option<Receipt>),
+    Events(Vec<Delivery>),
+    Status(Box<Status>),
+}
+
+pub(crate) type Answer = Result<Reply, Error>;
+
+/// Lets a request be repeated when its host went away without answering.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct RequestId {
+    pub(crate) client: [u8; 16],
+    pub(crate) number: u64,
+    /// The client will never repeat a request below this number.
+    pub(crate) oldest_open: u64,
+}
