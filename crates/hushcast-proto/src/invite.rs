@@ -122,6 +122,11 @@ impl Invite {
     pub fn rendezvous(&self) -> &Rendezvous {
         &self.rendezvous
     }
+
+    /// For sending the joiner to other nodes than the inviter's.
+    pub fn rendezvous_mut(&mut self) -> &mut Rendezvous {
+        &mut self.rendezvous
+    }
 }
 
 /// What mail clients and chat programs put into and around a long word.

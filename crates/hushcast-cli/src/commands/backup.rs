@@ -1,0 +1,38 @@
+//! `backup` and `restore`.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use serde_json::json;
+
+use crate::failure::Outcome;
+use crate::session::Session;
+
+#[derive(Args)]
+#[command(after_help = "The file holds the home's keys and its inbox, unencrypted. Only its owner can read it.")]
+pub struct Backup {
+    /// The file to make
+    file: PathBuf,
+}
+
+pub async fn backup(session: &mut Session, args: Backup) -> Outcome {
+    session.home().await?.backup(&args.file).await?;
+    let file = args.file.display().to_string();
+    Ok(session.output.result(json!({ "event": "backed_up", "file": file }), format!("Backed up to {file}."))?)
+}
+
+#[derive(Args)]
+pub struct Restore {
+    /// A file that `backup` made
+    file: PathBuf,
+    /// Replace the home that is there
+    #[arg(long)]
+    force: bool,
+}
+
+pub fn restore(session: &Session, args: Restore) -> Outcome {
+    let folder = session.folder()?;
+    hushcast::restore(&args.file, &folder, args.force)?;
+    let home = folder.display().to_string();
+    Ok(session.output.result(json!({ "event": "restored", "home": home }), format!("Restored {home}."))?)
+}

@@ -1,0 +1,141 @@
+//! `new`, `set` and `remove`.
+
+use std::num::NonZeroU32;
+use std::time::Duration;
+
+use clap::{Args, ValueEnum};
+use hushcast::{Change, Expect, Expectation, Kind, NewChannel, Rotation};
+use serde_json::json;
+
+use super::report::{channel_json, settings_words};
+use crate::args::duration;
+use crate::failure::Outcome;
+use crate::output::printable;
+use crate::session::{Session, spread_change};
+
+#[derive(Clone, Copy, ValueEnum)]
+enum KindArg {
+    /// An owner and those it invites
+    Group,
+    /// Two ends, under a double ratchet
+    Pair,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Sign {
+    /// Any sign of life, which a running node gives by itself
+    Heads,
+    /// Only messages
+    Messages,
+}
+
+#[derive(Args)]
+struct Settings {
+    /// How many topics there are to fall in; fewer hide better and download more [default: 16]
+    #[arg(long, value_name = "P")]
+    buckets: Option<NonZeroU32>,
+    /// When the topic changes: window:DURATION or key, and in a pair also nonce or message [default: window:1h]
+    #[arg(long, value_name = "ROTATION")]
+    rotate: Option<Rotation>,
+    /// How long later messages wait for a missing one [default: 30s]
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    gap_wait: Option<Duration>,
+    /// Report a writer that is not heard for this long; 0 turns that off
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    expect_every: Option<Duration>,
+    /// Expect it of this writer only
+    #[arg(long, value_name = "M", requires = "expect_every")]
+    member: Option<String>,
+    /// What counts as being heard [default: heads]
+    #[arg(long, value_name = "SIGN", requires = "expect_every")]
+    expect: Option<Sign>,
+}
+
+impl From<Settings> for Change {
+    fn from(settings: Settings) -> Self {
+        let sign = if let Some(Sign::Messages) = settings.expect { Expect::Messages } else { Expect::Heads };
+        let expectation = |every: Duration| (!every.is_zero()).then_some(Expectation { every, sign });
+        Self {
+            buckets: settings.buckets,
+            rotation: settings.rotate,
+            gap_wait: settings.gap_wait,
+            expect: settings.expect_every.map(|every| (settings.member, expectation(every))),
+            ..Self::default()
+        }
+    }
+}
+
+#[derive(Args)]
+#[command(
+    after_help = "Examples:\n  hushcast new ops\n  hushcast new ops/critical\n  hushcast new direct --kind pair --as laptop"
+)]
+pub struct New {
+    /// Its name; GROUP/NAME adds a channel to a group
+    name: String,
+    #[arg(long, default_value = "group")]
+    /// What sort of channel
+    kind: KindArg,
+    /// This home's name in it [default: the machine's name]
+    #[arg(long = "as", value_name = "MEMBER")]
+    me: Option<String>,
+    #[command(flatten)]
+    settings: Settings,
+}
+
+pub async fn new(session: &mut Session, args: New) -> Outcome {
+    let home = session.home_or_new().await?;
+    let kind = if let KindArg::Pair = args.kind { Kind::Pair } else { Kind::Group };
+    home.create(&args.name, NewChannel { kind, member: args.me, settings: args.settings.into() }).await?;
+    spread_change(&home, &args.name).await?;
+    let channel = home.channel(&args.name).await?;
+    let words = format!("Made {0}, as {1}. Next: hushcast invite {0}", channel.name, printable(&channel.me));
+    Ok(session.output.result(channel_json(&channel), words)?)
+}
+
+#[derive(Args)]
+#[command(
+    after_help = "Examples:\n  hushcast set ops --expect-every 5m\n  hushcast set ops --expect-every 25h --member backup --expect messages\n  hushcast set ops --buckets 4"
+)]
+pub struct Set {
+    /// The channel
+    name: String,
+    #[command(flatten)]
+    settings: Settings,
+    /// Whether this home reads the channel
+    #[arg(long, value_name = "BOOL")]
+    follow: Option<bool>,
+    /// Replace the secret that the topics come from
+    #[arg(long)]
+    renew: bool,
+}
+
+pub async fn set(session: &mut Session, args: Set) -> Outcome {
+    let home = session.current_home().await?;
+    home.change(&args.name, Change { follow: args.follow, renew: args.renew, ..args.settings.into() }).await?;
+    spread_change(&home, &args.name).await?;
+    let channel = home.channel(&args.name).await?;
+    Ok(session.output.result(channel_json(&channel), format!("{}: {}", channel.name, settings_words(&channel)))?)
+}
+
+#[derive(Args)]
+pub struct Remove {
+    /// The group
+    name: String,
+    /// The member to remove
+    member: String,
+}
+
+pub async fn remove(session: &mut Session, args: Remove) -> Outcome {
+    let home = session.current_home().await?;
+    home.remove(&args.name, &args.member).await?;
+    spread_change(&home, &args.name).await?;
+    let members = home.channel(&args.name).await?.members;
+    let unaware: Vec<_> = members.into_iter().filter(|member| !member.knows_roster).map(|member| member.name).collect();
+    let mut words = format!("Removed {}.", args.member);
+    if !unaware.is_empty() {
+        words +=
+            &format!(" It can still read these until they have heard (see `hushcast status`): {}", unaware.join(", "));
+    }
+    let json = json!({ "event": "removed", "channel": args.name, "member": args.member, "not_heard": unaware });
+    Ok(session.output.result(json, printable(&words))?)
+}

@@ -1,0 +1,7 @@
+pub mod backup;
+pub mod channel;
+pub mod invite;
+pub mod peers;
+pub mod report;
+pub mod send;
+pub mod up;

@@ -1,0 +1,140 @@
+//! The options of `up`, which can also stand in `hushcast.toml` in the home.
+
+use std::fmt::Display;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::{fs, io};
+
+use clap::Args;
+use data_encoding::HEXLOWER_PERMISSIVE;
+use hushcast::{Multiaddr, NodeKey, Options, Retention, Serve};
+use serde::{Deserialize, Deserializer, de};
+use zeroize::Zeroizing;
+
+use crate::failure::{Failure, Outcome};
+
+const FILE: &str = "hushcast.toml";
+const DEFAULT_BIND: &str = "/ip4/0.0.0.0/tcp/60000";
+
+#[derive(Args, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+#[command(
+    after_help = "Each option can also stand in hushcast.toml in the home, as in\n  peer = [\"/dns4/hub.example/tcp/60000/p2p/16Uiu2...\"]\n  retention = \"time:30d\""
+)]
+pub struct NodeOptions {
+    /// Listen here; port 0 picks a free one [repeats] [default: /ip4/0.0.0.0/tcp/60000]
+    #[arg(long, value_name = "MULTIADDR")]
+    #[serde(deserialize_with = "one_or_many")]
+    bind: Vec<Multiaddr>,
+    /// Stay connected to this node, now and on later runs [repeats]
+    #[arg(long, value_name = "MULTIADDR")]
+    #[serde(deserialize_with = "one_or_many")]
+    peer: Vec<Multiaddr>,
+    /// Give out this address in place of the bound ones [repeats]
+    #[arg(long, value_name = "MULTIADDR")]
+    #[serde(deserialize_with = "one_or_many")]
+    announce: Vec<Multiaddr>,
+    /// Serve HTTP here; port 0 picks a free one [default: 127.0.0.1:8787]
+    #[arg(long, value_name = "ADDR")]
+    pub http: Option<SocketAddr>,
+    /// The Waku cluster, now and on later runs [default: 18515]
+    #[arg(long, value_name = "N")]
+    cluster: Option<u16>,
+    /// How many shards the cluster has, now and on later runs [default: 8]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    shard_count: Option<u16>,
+    /// Relay only this shard [repeats] [default: all]
+    #[arg(long, value_name = "N")]
+    #[serde(deserialize_with = "one_or_many")]
+    shard: Vec<u16>,
+    /// Take the node's secp256k1 key, in hex, from this file
+    #[arg(long, value_name = "FILE")]
+    node_key_file: Option<PathBuf>,
+    /// Limit the store by time:7d, capacity:N or size:2GB [repeats] [default: time:7d and size:2GB]
+    #[arg(long, value_name = "LIMIT")]
+    #[serde(deserialize_with = "one_or_many")]
+    retention: Vec<Retention>,
+    /// Keep no history for others
+    #[arg(long, conflicts_with = "retention")]
+    no_store: bool,
+}
+
+impl NodeOptions {
+    pub fn load(home: &Path) -> Outcome<Self> {
+        let path = home.join(FILE);
+        let unreadable = |cause: &dyn Display| Failure::other(format!("cannot read {}: {cause}", path.display()));
+        let text = match fs::read_to_string(&path) {
+            Ok(text) => text,
+            Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+                return Err(unreadable(&"it is not UTF-8; save it as UTF-8"));
+            }
+            // If it is the home that is wrong, opening the home says so better.
+            Err(_) if !path.exists() => return Ok(Self::default()),
+            Err(error) => return Err(unreadable(&error)),
+        };
+        let options: Self = toml::from_str(&text).map_err(|error| unreadable(&error))?;
+        Ok(Self { node_key_file: options.node_key_file.map(|file| home.join(file)), ..options })
+    }
+
+    /// Each option that is given replaces the same one in `file`.
+    pub fn over(self, file: Self) -> Self {
+        fn or<T>(given: Vec<T>, file: Vec<T>) -> Vec<T> {
+            if given.is_empty() { file } else { given }
+        }
+        Self {
+            no_store: self.no_store || file.no_store && self.retention.is_empty(),
+            bind: or(self.bind, file.bind),
+            peer: or(self.peer, file.peer),
+            announce: or(self.announce, file.announce),
+            http: self.http.or(file.http),
+            cluster: self.cluster.or(file.cluster),
+            shard_count: self.shard_count.or(file.shard_count),
+            shard: or(self.shard, file.shard),
+            node_key_file: self.node_key_file.or(file.node_key_file),
+            retention: or(self.retention, file.retention),
+        }
+    }
+
+    pub fn for_passing_command(&self) -> Options {
+        Options { cluster: self.cluster, shard_count: self.shard_count, peers: self.peer.clone(), ..Options::default() }
+    }
+
+    pub fn for_up(&self) -> Outcome<Options> {
+        let defaults = Serve::on(DEFAULT_BIND.parse().map_err(Failure::other)?);
+        let serve = Serve {
+            bind: if self.bind.is_empty() { defaults.bind } else { self.bind.clone() },
+            announce: self.announce.clone(),
+            shards: self.shard.clone(),
+            key: self.node_key_file.as_deref().map(read_key).transpose()?,
+            store: match self.no_store {
+                true => None,
+                false if self.retention.is_empty() => defaults.store,
+                false => Some(self.retention.clone()),
+            },
+        };
+        Ok(Options { serve: Some(serve), ..self.for_passing_command() })
+    }
+}
+
+fn read_key(file: &Path) -> Outcome<NodeKey> {
+    let unusable =
+        |cause: &dyn Display| Failure::other(format!("cannot use the node key in {}: {cause}", file.display()));
+    let text = Zeroizing::new(fs::read_to_string(file).map_err(|error| unusable(&error))?);
+    let digits = text.trim_start_matches('\u{feff}').trim().trim_start_matches("0x");
+    let bytes = HEXLOWER_PERMISSIVE.decode(digits.as_bytes()).ok().map(Zeroizing::new);
+    let key = bytes
+        .and_then(|bytes| bytes[..].try_into().ok())
+        .ok_or_else(|| unusable(&"it must be 64 hexadecimal digits"))?;
+    NodeKey::from_bytes(key).map_err(|error| unusable(&error))
+}
+
+/// An option that repeats may be written as one value or as a list.
+fn one_or_many<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(deserializer: D) -> Result<Vec<T>, D::Error> {
+    let values = match serde_json::Value::deserialize(deserializer)? {
+        serde_json::Value::Array(values) => values,
+        value => vec![value],
+    };
+    let parse = |value: serde_json::Value| value.as_str().map_or_else(|| value.to_string(), String::from).parse();
+    values.into_iter().map(parse).collect::<Result<_, _>>().map_err(de::Error::custom)
+}

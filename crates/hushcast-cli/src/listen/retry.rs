@@ -1,0 +1,142 @@
+//! Handing each event to a command or webhook until it succeeds.
+//!
+//! An event is given up only once a later one has succeeded, which shows that the fault is the event's.
+//! So an outage of any length loses nothing, and one bad event holds up the rest only for a while.
+
+use std::collections::VecDeque;
+use std::pin::Pin;
+use std::time::Duration;
+
+use hushcast::{Delivery, Event};
+use tokio::time::{Instant, sleep_until};
+
+use super::Events;
+use super::action::Action;
+use crate::failure::{Failure, Outcome};
+use crate::output::{note, rough};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+/// How many failing events in a row can be got past.
+const MOST_AHEAD: usize = 256;
+/// Later events tried in one round, so that a receiver that is down is not flooded.
+const TRIED_AT_ONCE: usize = 8;
+
+struct Consumer<'a> {
+    events: &'a mut Events,
+    action: &'a Action,
+    name: &'a str,
+    retry_for: Duration,
+    /// Read and not yet acknowledged.
+    queue: VecDeque<Delivery>,
+}
+
+/// Returns whether the events came to their end, rather than being interrupted. An attempt under way
+/// is finished first.
+pub(super) async fn consume(
+    events: &mut Events,
+    action: &Action,
+    name: &str,
+    retry_for: Duration,
+    mut interruption: Pin<&mut impl Future>,
+) -> Outcome<bool> {
+    let mut consumer = Consumer { events, action, name, retry_for, queue: VecDeque::new() };
+    loop {
+        tokio::select! {
+            biased;
+            _ = &mut interruption => return Ok(false),
+            next = consumer.events.next(), if consumer.queue.is_empty() => match next {
+                Some(delivery) => consumer.queue.push_back(delivery),
+                None => return Ok(true),
+            },
+            () = std::future::ready(()), if !consumer.queue.is_empty() => {}
+        }
+        if !consumer.settle_first(interruption.as_mut()).await? {
+            return Ok(false);
+        }
+    }
+}
+
+impl Consumer<'_> {
+    async fn attempt(&self, at: usize) -> Result<(), String> {
+        let delivery = &self.queue[at];
+        if !self.events.is_shown(delivery) {
+            return Ok(());
+        }
+        let result = self.action.attempt(delivery).await;
+        // The report of our own failure gets one try: it is likely to fail for the same reason.
+        let own_report = matches!(&delivery.event, Event::Failed { consumer, .. } if consumer == self.name);
+        if own_report { Ok(()) } else { result }
+    }
+
+    /// Deals with the first event in the queue, and any that had to be tried to get past it.
+    /// Returns false if it was interrupted.
+    async fn settle_first(&mut self, mut interruption: Pin<&mut impl Future>) -> Outcome<bool> {
+        let patience = Instant::now() + self.retry_for;
+        let (mut pause, mut next_to_try) = (FIRST_PAUSE, 1);
+        while let Err(reason) = self.attempt(0).await {
+            let id = self.action.id_of(&self.queue[0]);
+            let mut retry_at = Instant::now() + pause;
+            if Instant::now() < patience {
+                retry_at = retry_at.min(patience);
+            } else if let Some(succeeded) = self.try_later_ones(&mut next_to_try).await {
+                return self.pass_over(succeeded).await.map(|()| true);
+            } else if self.events.ended.is_some() && next_to_try >= self.queue.len() {
+                return Err(Failure::unfinished(format!(
+                    "{id} keeps failing: {reason}; the next listen tries it again"
+                )));
+            }
+            note(format!("{id}: {reason}; trying again in {}", rough(retry_at - Instant::now())));
+            pause = (pause * 2).min(LONGEST_PAUSE);
+
+            // Reading on meanwhile shows whether anything is being held up.
+            loop {
+                tokio::select! {
+                    _ = &mut interruption => return Ok(false),
+                    () = sleep_until(retry_at) => break,
+                    next = self.events.next(), if self.events.ended.is_none() && self.queue.len() < MOST_AHEAD => {
+                        let next = next.filter(|delivery| self.events.is_shown(delivery));
+                        self.queue.extend(next);
+                    }
+                }
+            }
+        }
+        if let Some(done) = self.queue.pop_front() {
+            self.events.listener.acknowledge(&done).await?;
+        }
+        Ok(true)
+    }
+
+    /// The place in the queue of a later event that has just succeeded.
+    async fn try_later_ones(&mut self, next: &mut usize) -> Option<usize> {
+        while self.queue.len() < MOST_AHEAD
+            && let Ok(Some(delivery)) = tokio::time::timeout(FIRST_PAUSE / 5, self.events.next()).await
+        {
+            self.queue.extend(self.events.is_shown(&delivery).then_some(delivery));
+        }
+        let first = if *next < self.queue.len() { *next } else { 1 };
+        *next = (first + TRIED_AT_ONCE).min(self.queue.len());
+        for at in first..*next {
+            if self.action.attempt(&self.queue[at]).await.is_ok() {
+                return Some(at);
+            }
+        }
+        None
+    }
+
+    /// The receiver may only just have come back, so each event before `succeeded` gets one more try.
+    async fn pass_over(&mut self, succeeded: usize) -> Outcome {
+        for at in 0..=succeeded {
+            let result = if at < succeeded { self.attempt(0).await } else { Ok(()) };
+            let Some(delivery) = self.queue.pop_front() else { break };
+            match result {
+                Ok(()) => self.events.listener.acknowledge(&delivery).await?,
+                Err(reason) => {
+                    note(format!("gave up on {}: {reason}; it stays in the inbox", self.action.id_of(&delivery)));
+                    self.events.listener.give_up(&delivery, &reason).await?;
+                }
+            }
+        }
+        Ok(())
+    }
+}

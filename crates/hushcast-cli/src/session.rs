@@ -1,0 +1,80 @@
+//! The home that a command works on.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use hushcast::{Home, Options};
+use tokio::time::timeout;
+
+use crate::config::NodeOptions;
+use crate::failure::{Failure, Outcome};
+use crate::output::{Output, note};
+
+/// How long a command spends on the network when that is not its job.
+const ASIDE: Duration = Duration::from_secs(3);
+
+pub struct Session {
+    folder: Option<PathBuf>,
+    pub output: Output,
+    home: Option<Home>,
+}
+
+impl Session {
+    pub fn new(folder: Option<PathBuf>, output: Output) -> Self {
+        Self { folder, output, home: None }
+    }
+
+    pub fn folder(&self) -> Outcome<PathBuf> {
+        let default = || Some(directories::BaseDirs::new()?.data_dir().join("hushcast"));
+        self.folder
+            .clone()
+            .or_else(default)
+            .ok_or_else(|| Failure::usage("this user has no data folder; name a home with --home"))
+    }
+
+    /// Opens a home that exists.
+    pub async fn home(&mut self) -> Outcome<Home> {
+        let options = NodeOptions::load(&self.folder()?)?.for_passing_command();
+        self.open(Options { must_exist: true, ..options }).await
+    }
+
+    pub async fn home_or_new(&mut self) -> Outcome<Home> {
+        self.open(NodeOptions::load(&self.folder()?)?.for_passing_command()).await
+    }
+
+    /// Opens a home that exists, and without `up` hears what is new before anything is reported.
+    pub async fn current_home(&mut self) -> Outcome<Home> {
+        let home = self.home().await?;
+        if !home.status().await?.serving {
+            // The report says it if no peer can be reached.
+            let _stale = timeout(ASIDE, home.catch_up()).await;
+        }
+        Ok(home)
+    }
+
+    pub async fn open(&mut self, options: Options) -> Outcome<Home> {
+        Ok(self.home.insert(Home::open(self.folder()?, options).await?).clone())
+    }
+
+    pub async fn close(self) -> Outcome {
+        match self.home {
+            Some(home) => Ok(home.close().await?),
+            None => Ok(()),
+        }
+    }
+}
+
+/// Without `up`, a change reaches the other members only if this command sends it.
+pub async fn spread_change(home: &Home, channel: &str) -> Outcome {
+    let alone = home.channel(channel).await?.members.len() == 1;
+    if !alone && !home.status().await?.serving && !matches!(timeout(ASIDE, home.flush()).await, Ok(Ok(()))) {
+        note(format!("the change is saved, but has not reached the network: {}", obstacle(home).await));
+    }
+    Ok(())
+}
+
+/// The likeliest reason why something has not happened.
+pub async fn obstacle(home: &Home) -> String {
+    let known = home.status().await.ok().and_then(|status| status.obstacle);
+    known.unwrap_or_else(|| "no other node has confirmed it yet; `hushcast status` shows more".into())
+}
