@@ -104,6 +104,11 @@ impl Builder {
         self.hooks.services.push(service);
     }
 
+    /// Whether a protocol has been given to [`Self::serve`].
+    pub fn serves(&self, protocol: &crate::StreamProtocol) -> bool {
+        self.hooks.services.iter().any(|service| service.protocol() == protocol)
+    }
+
     /// Runs `check` on every new connection. The peer counts as connected once it succeeds; an
     /// error, in words for a user, closes the connection.
     pub fn admit<F>(&mut self, check: impl Fn(Link) -> F + Send + 'static)

@@ -1,6 +1,6 @@
 //! The task that owns the swarm.
 
-use std::{pin::pin, time::Duration};
+use std::{collections::HashMap, pin::pin, time::Duration};
 
 use bytes::Bytes;
 use futures::{
@@ -9,10 +9,10 @@ use futures::{
     stream::FuturesUnordered,
 };
 use libp2p::{
-    PeerId, Swarm, connection_limits,
+    Multiaddr, PeerId, Swarm, connection_limits,
     gossipsub::TopicHash,
     identify, ping,
-    swarm::{ConnectionId, NetworkBehaviour, SwarmEvent},
+    swarm::{ConnectionId, DialError, NetworkBehaviour, SwarmEvent},
 };
 use tokio::{
     sync::{mpsc, oneshot, watch},
@@ -22,7 +22,7 @@ use tokio::{
 use crate::{
     Identity, Link, Net, Peers, Publication, PublishError, Service, Verdict,
     gossip::{self, Gossip, Pressure},
-    peers::{PeerTable, WantedPeers},
+    peers::{PeerTable, WantedPeers, describe, dial_options},
     streams::{Inbound, Streams},
 };
 
@@ -45,9 +45,11 @@ pub(crate) struct Behaviour {
 
 pub(crate) enum Command {
     Publish { topic: String, data: Vec<u8>, reply: oneshot::Sender<Result<(Publication, Pressure), PublishError>> },
+    Dial { peer: PeerId, addresses: Vec<Multiaddr>, reply: DialReply },
     Close(ConnectionId),
 }
 
+type DialReply = oneshot::Sender<Result<(), String>>;
 type Admit = dyn Fn(Link) -> BoxFuture<'static, Result<(), String>> + Send;
 type Validate = dyn FnMut(&Link, &str, Bytes) -> Verdict + Send;
 
@@ -65,6 +67,8 @@ pub(crate) struct Driver {
     commands: mpsc::Receiver<Command>,
     wanted: watch::Receiver<WantedPeers>,
     table: PeerTable,
+    /// Dials to peers that are not wanted, and who waits for each.
+    single_dials: HashMap<ConnectionId, DialReply>,
     admissions: FuturesUnordered<BoxFuture<'static, (Link, Result<(), String>)>>,
     sessions: u64,
     peers_changed: bool,
@@ -87,6 +91,7 @@ impl Driver {
             commands,
             wanted: net.0.wanted.subscribe(),
             table: PeerTable::default(),
+            single_dials: HashMap::new(),
             admissions: FuturesUnordered::new(),
             sessions: 0,
             peers_changed: false,
@@ -149,6 +154,14 @@ impl Driver {
             Command::Publish { topic, data, reply } => {
                 let _ = reply.send(self.gossip().publish(TopicHash::from_raw(topic), data));
             }
+            Command::Dial { peer, addresses, reply } => {
+                let dial = dial_options(peer, addresses);
+                let connection = dial.connection_id();
+                self.single_dials.insert(connection, reply);
+                if let Err(error) = self.swarm.dial(dial) {
+                    self.end_single_dial(connection, Err(&error));
+                }
+            }
             Command::Close(connection) => self.close(connection, None),
         }
     }
@@ -157,6 +170,7 @@ impl Driver {
         match event {
             SwarmEvent::Behaviour(event) => self.handle_behaviour_event(event),
             SwarmEvent::ConnectionEstablished { peer_id, connection_id, endpoint, .. } => {
+                self.end_single_dial(connection_id, Ok(()));
                 self.open(peer_id, connection_id, endpoint.is_dialer());
             }
             SwarmEvent::ConnectionClosed { peer_id, connection_id, cause, .. } => {
@@ -164,7 +178,8 @@ impl Driver {
                 self.table.closed(connection_id, None);
                 self.peers_changed = true;
             }
-            SwarmEvent::OutgoingConnectionError { peer_id: Some(peer), error, .. } => {
+            SwarmEvent::OutgoingConnectionError { peer_id: Some(peer), connection_id, error } => {
+                self.end_single_dial(connection_id, Err(&error));
                 self.table.dial_failed(peer, &error);
                 self.peers_changed = true;
             }
@@ -258,6 +273,12 @@ impl Driver {
             }
         }
         self.peers_changed = true;
+    }
+
+    fn end_single_dial(&mut self, connection: ConnectionId, outcome: Result<(), &DialError>) {
+        if let Some(reply) = self.single_dials.remove(&connection) {
+            let _ = reply.send(outcome.map_err(describe));
+        }
     }
 
     fn inspect(&mut self) {

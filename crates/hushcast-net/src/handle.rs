@@ -72,6 +72,15 @@ impl Net {
         Ok(peer)
     }
 
+    /// Dials a peer once, without wanting it. An error is in words for a user.
+    ///
+    /// Returns when there is a connection, which has yet to be identified and admitted.
+    pub async fn dial(&self, peer: PeerId, addresses: Vec<Multiaddr>) -> Result<(), String> {
+        let (reply, outcome) = oneshot::channel();
+        let _stopped = self.0.commands.send(Command::Dial { peer, addresses, reply }).await;
+        outcome.await.unwrap_or_else(|_| Err("the node has shut down".to_owned()))
+    }
+
     /// Stops dialling a wanted peer and hangs up on it. It may still dial in.
     pub fn remove_peer(&self, peer: PeerId) {
         self.0.wanted.send_if_modified(|wanted| wanted.remove(&peer).is_some());

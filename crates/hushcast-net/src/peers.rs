@@ -119,12 +119,7 @@ impl PeerTable {
         for (&peer, wanted) in &mut self.wanted {
             let due = wanted.next_dial.take_if(|at| *at <= now).is_some();
             if due && !self.connections.values().any(|open| open.link.peer() == peer) {
-                let dial = DialOpts::peer_id(peer)
-                    .condition(PeerCondition::Always)
-                    .addresses(wanted.addresses.clone())
-                    // From the listening port, a redial would collide with the last connection.
-                    .allocate_new_port();
-                dials.push((peer, dial.build()));
+                dials.push((peer, dial_options(peer, wanted.addresses.clone())));
             }
         }
         self.next_dial = self.wanted.values().filter_map(|wanted| wanted.next_dial).min();
@@ -243,8 +238,13 @@ impl PeerTable {
     }
 }
 
+pub(crate) fn dial_options(peer: PeerId, addresses: Vec<Multiaddr>) -> DialOpts {
+    // From the listening port, a redial would collide with the last connection.
+    DialOpts::peer_id(peer).condition(PeerCondition::Always).addresses(addresses).allocate_new_port().build()
+}
+
 /// Puts a failed dial into words for a user.
-fn describe(error: &DialError) -> String {
+pub(crate) fn describe(error: &DialError) -> String {
     match error {
         DialError::WrongPeerId { obtained, address } => {
             format!("another node, {obtained}, answers at {}", without_peer(address))

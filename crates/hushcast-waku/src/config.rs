@@ -1,6 +1,6 @@
 //! What a node is started with.
 
-use crate::{Multiaddr, NodeKey, StoreConfig};
+use crate::{DiscoveryConfig, Multiaddr, NodeKey, StoreConfig};
 
 /// Settings of a node. Start from [`Config::new`].
 #[derive(Debug, Clone)]
@@ -26,6 +26,8 @@ pub struct Config {
     pub announce: Vec<Multiaddr>,
     /// Peers to stay connected to. Each address ends with `/p2p/` and the peer's id.
     pub peers: Vec<Multiaddr>,
+    /// How to find more peers. Without this, the node dials no one but `peers`.
+    pub discovery: Option<DiscoveryConfig>,
     /// Where and how long to keep messages. With this set, the node serves store queries.
     pub store: Option<StoreConfig>,
     /// The network's limit on an encoded message, in bytes. A few dozen of them go to framing.
@@ -54,6 +56,7 @@ impl Config {
             bind: Vec::new(),
             announce: Vec::new(),
             peers: Vec::new(),
+            discovery: None,
             store: None,
             max_message_size: 150 * 1024,
             serve_lightpush: true,

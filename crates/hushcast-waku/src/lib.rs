@@ -10,6 +10,7 @@
 
 mod clock;
 mod config;
+mod discovery;
 mod lightpush;
 mod message;
 mod metadata;
@@ -23,6 +24,10 @@ mod subscription;
 pub use bytes::Bytes;
 pub use clock::PeerTime;
 pub use config::Config;
+pub use discovery::{
+    Bootstrap, Capability, DiscoveryConfig, DiscoveryError, Enr, EnrTree, ExchangeError, InvalidBootstrap, InvalidEnr,
+    Preset, PresetError,
+};
 pub use hushcast_net::{AddressError, InvalidKey, Multiaddr, NodeKey, PeerId, StreamError, multiaddr};
 pub use lightpush::LightpushError;
 pub use message::{MessageHash, Received, WakuMessage};

@@ -6,8 +6,10 @@ use hushcast_net::Builder;
 use tokio::sync::watch;
 
 use crate::{
-    AddressError, ArchiveError, Config, LightpushError, Multiaddr, Peer, PeerId, PeerTime, PublishError, Published,
-    StoreError, StorePage, StoreQuery, Subscription, WakuMessage, clock, lightpush, metadata, peer,
+    AddressError, ArchiveError, Config, DiscoveryError, Enr, ExchangeError, LightpushError, Multiaddr, Peer, PeerId,
+    PeerTime, PublishError, Published, StoreError, StorePage, StoreQuery, Subscription, WakuMessage, clock,
+    discovery::{self, Discovery},
+    lightpush, metadata, peer,
     relay::{self, Origin, Relay},
     sharding::{self, MAX_SHARDS},
     store::{self, Archiver},
@@ -28,6 +30,9 @@ pub enum StartError {
     /// The node could not listen.
     #[error(transparent)]
     Net(#[from] hushcast_net::StartError),
+    /// Discovery could not begin.
+    #[error(transparent)]
+    Discovery(#[from] DiscoveryError),
     /// The store could not be opened.
     #[error(transparent)]
     Archive(#[from] ArchiveError),
@@ -39,6 +44,7 @@ pub struct Node(Arc<Running>);
 
 struct Running {
     relay: Arc<Relay>,
+    discovery: Discovery,
     peers: watch::Receiver<Vec<Peer>>,
 }
 
@@ -83,14 +89,16 @@ impl Node {
         builder.serve(clock::service(relay.clock.clone(), &relay.net));
         let receiver = relay.clone();
         builder.validate(move |source, topic, data| receiver.receive(source, topic, data));
+        let discovery = Discovery::install(&mut builder, &config).await?;
         let net = builder.start()?;
-        Ok(Self(Arc::new(Running { relay, peers: peer::watch(&net, config.cluster) })))
+        Ok(Self(Arc::new(Running { relay, discovery, peers: peer::watch(&net, config.cluster) })))
     }
 
     /// Lets published messages reach the peers, closes connections and ports, and writes out the
     /// store. Peers that do not respond delay it by little more than a second.
     pub async fn shutdown(&self) {
         let relay = &self.0.relay;
+        self.0.discovery.stop().await;
         relay.net.shutdown().await;
         relay.subscribers.close();
         if let Some(archiver) = &relay.archiver {
@@ -107,6 +115,22 @@ impl Node {
     /// one for each interface listened on, loopback last.
     pub fn addresses(&self) -> Vec<Multiaddr> {
         self.0.relay.net.addresses().to_vec()
+    }
+
+    /// This node's signed record, from which others can bootstrap.
+    pub fn enr(&self) -> Enr {
+        self.0.discovery.record().clone()
+    }
+
+    /// Ways into the network that discovery knows, the best first: the bootstrap nodes, and the
+    /// peers that have answered a dial.
+    pub fn entry_addresses(&self) -> Vec<Multiaddr> {
+        self.0.discovery.proven_addresses()
+    }
+
+    /// Asks a connected peer for the records of up to `count` others, and dials none of them.
+    pub async fn exchange_peers(&self, peer: PeerId, count: usize) -> Result<Vec<Enr>, ExchangeError> {
+        discovery::exchange_peers(&self.0.relay.net.link(peer)?, count).await
     }
 
     /// The pubsub topic of a shard in this node's cluster.
