@@ -1,6 +1,6 @@
 //! Putting a swarm together.
 
-use std::{io, net::SocketAddr, num::NonZeroU8, sync::Arc, time::Duration};
+use std::{io, num::NonZeroU8, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures::{FutureExt, future};
@@ -13,16 +13,17 @@ use tokio::sync::{mpsc, watch};
 
 use crate::{
     Config, Link, Net, Peers, Service, Verdict,
+    addresses::{AddressLimit, MAX_HANDSHAKES},
     driver::{Behaviour, Command, Driver, Hooks},
     gossip::Gossip,
     handle::{MAX_ADDRESSES_PER_PEER, Shared},
-    listen,
+    limits::Commons,
+    listen::{self, Listener},
     streams::Streams,
     transport,
 };
 
 const COMMAND_QUEUE: usize = 64;
-const MAX_PENDING_INBOUND: u32 = 256;
 /// Room for a dial to every address at once, beside dead connections that are not yet noticed.
 const MAX_CONNECTIONS_PER_PEER: u32 = 32;
 const PING_INTERVAL: Duration = Duration::from_secs(5);
@@ -40,8 +41,11 @@ pub enum StartError {
         port: u16,
     },
     /// The address is not an IP address with a TCP port.
-    #[error("cannot listen on {0}: the address must look like /ip4/0.0.0.0/tcp/60000")]
+    #[error("cannot listen on {0}: the address must look like /ip4/0.0.0.0/tcp/60000, or end in /ws or /wss")]
     UnsupportedAddress(Multiaddr),
+    /// The address is one of secure WebSocket.
+    #[error("cannot listen on {0}: secure WebSocket needs a TLS certificate and its key")]
+    NoCertificate(Multiaddr),
     /// The operating system refused the address.
     #[error("cannot listen on {address}: {cause}")]
     Listen {
@@ -58,7 +62,7 @@ pub enum StartError {
 /// A swarm that has its ports but does not run yet, so that services can be given its handle.
 pub struct Builder {
     config: Config,
-    bound: Vec<SocketAddr>,
+    bound: Vec<Listener>,
     net: Net,
     hooks: Hooks,
     commands: mpsc::Receiver<Command>,
@@ -70,7 +74,14 @@ impl Builder {
     /// forwards every message.
     pub fn new(config: Config) -> Result<Self, StartError> {
         let peer_id = config.key.peer_id();
-        let bound = config.bind.iter().map(listen::claim).collect::<Result<Vec<_>, _>>()?;
+        let mut bound: Vec<Listener> = Vec::new();
+        for address in &config.bind {
+            let listener = Listener::claim(address, config.certificate.is_some())?;
+            if bound.iter().any(|other| other.socket() == listener.socket()) {
+                return Err(StartError::PortTaken { address: address.clone(), port: listener.socket().port() });
+            }
+            bound.push(listener);
+        }
         let addresses = match config.announce.as_slice() {
             [] => listen::reachable(&bound),
             announced => announced.to_vec(),
@@ -85,6 +96,8 @@ impl Builder {
             stopping: watch::Sender::new(false),
             peers: peers_receiver,
             pressure: Default::default(),
+            commons: Arc::new(Commons::new(config.limits.clone())),
+            protocols: Default::default(),
         }));
         let hooks = Hooks {
             services: Vec::new(),
@@ -129,8 +142,8 @@ impl Builder {
     /// Listens, and spawns the swarm on the current tokio runtime.
     pub fn start(self) -> Result<Net, StartError> {
         let mut swarm = self.swarm()?;
-        for &bound in &self.bound {
-            let address = listen::multiaddr(bound);
+        for listener in &self.bound {
+            let address = listener.address();
             swarm.listen_on(address.clone()).map_err(|error| match error {
                 TransportError::Other(cause) => StartError::Listen { address, cause },
                 TransportError::MultiaddrNotSupported(_) => StartError::UnsupportedAddress(address),
@@ -146,8 +159,8 @@ impl Builder {
     fn swarm(&self) -> Result<Swarm<Behaviour>, StartError> {
         let key = self.config.key.keypair();
         let limits = ConnectionLimits::default()
-            .with_max_pending_incoming(Some(MAX_PENDING_INBOUND))
-            .with_max_established_incoming(Some(self.config.max_inbound_connections))
+            .with_max_pending_incoming(Some(MAX_HANDSHAKES))
+            .with_max_established_incoming(Some(self.config.limits.connections))
             .with_max_established_per_peer(Some(MAX_CONNECTIONS_PER_PEER));
         let identify = identify::Config::new("ipfs/0.1.0".to_owned(), key.public())
             .with_agent_version(self.config.agent.clone())
@@ -155,14 +168,18 @@ impl Builder {
             .with_cache_size(0);
         let ping = ping::Config::new().with_interval(PING_INTERVAL).with_timeout(PING_TIMEOUT);
         let served = self.hooks.services.iter().map(|service| service.protocol().clone());
+        let served = self.net.0.protocols.get_or_init(|| served.collect());
+        let metrics = &self.net.0.commons.metrics;
         let behaviour = Behaviour {
             limits: connection_limits::Behaviour::new(limits),
-            gossip: Gossip::new(&self.config.gossip).map_err(StartError::Settings)?,
-            streams: Streams::new(served.collect()),
+            addresses: AddressLimit::new(self.config.limits.connections_per_address),
+            gossip: Gossip::new(&self.config, metrics.clone()).map_err(StartError::Settings)?,
+            streams: Streams::new(served.clone()),
             identify: identify::Behaviour::new(identify),
             ping: ping::Behaviour::new(ping),
         };
-        let transport = transport::build(&key).map_err(|error| StartError::Settings(error.to_string()))?;
+        let transport = transport::build(&key, self.config.certificate.as_ref(), metrics.clone())
+            .map_err(|error| StartError::Settings(error.to_string()))?;
         let all_addresses = NonZeroU8::new(MAX_ADDRESSES_PER_PEER).unwrap_or(NonZeroU8::MIN);
         let settings = swarm::Config::with_tokio_executor().with_dial_concurrency_factor(all_addresses);
         Ok(Swarm::new(transport, behaviour, self.net.peer_id(), settings))

@@ -2,7 +2,7 @@
 
 use libp2p::{Multiaddr, gossipsub};
 
-use crate::NodeKey;
+use crate::{Certificate, Limits, NodeKey};
 
 /// Settings of a swarm.
 #[derive(Debug)]
@@ -11,12 +11,14 @@ pub struct Config {
     pub key: NodeKey,
     /// The name and version given to peers.
     pub agent: String,
-    /// TCP addresses to listen on. Port 0 picks a free one.
+    /// TCP addresses to listen on, followed by `/ws` or `/wss` for WebSocket. Port 0 picks a free one.
     pub bind: Vec<Multiaddr>,
     /// Addresses given to peers in place of the bound ones.
     pub announce: Vec<Multiaddr>,
-    /// Most connections accepted at once. Those that this node dials do not count.
-    pub max_inbound_connections: u32,
+    /// What `/wss` listeners present.
+    pub certificate: Option<Certificate>,
+    /// What peers may ask of this swarm.
+    pub limits: Limits,
     /// Settings of gossipsub.
     pub gossip: GossipConfig,
 }

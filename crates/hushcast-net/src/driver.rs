@@ -1,6 +1,6 @@
 //! The task that owns the swarm.
 
-use std::{collections::HashMap, pin::pin, time::Duration};
+use std::{collections::HashMap, pin::pin, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures::{
@@ -10,9 +10,9 @@ use futures::{
 };
 use libp2p::{
     Multiaddr, PeerId, Swarm, connection_limits,
-    gossipsub::TopicHash,
+    gossipsub::{TopicHash, TopicScoreParams},
     identify, ping,
-    swarm::{ConnectionId, DialError, NetworkBehaviour, SwarmEvent},
+    swarm::{ConnectionId, DialError, ListenError, NetworkBehaviour, SwarmEvent},
 };
 use tokio::{
     sync::{mpsc, oneshot, watch},
@@ -21,7 +21,10 @@ use tokio::{
 
 use crate::{
     Identity, Link, Net, Peers, Publication, PublishError, Service, Verdict,
+    addresses::AddressLimit,
     gossip::{self, Gossip, Pressure},
+    limits::Allowance,
+    metrics::Metrics,
     peers::{PeerTable, WantedPeers, describe, dial_options},
     streams::{Inbound, Streams},
 };
@@ -32,11 +35,12 @@ const HANG_UP_TIMEOUT: Duration = Duration::from_millis(200);
 /// Events taken in before a change to the peers is announced, so that a run of them is one change.
 const COALESCED_EVENTS: usize = 64;
 
-/// The order matters. Only `limits` denies connections, before the others have noted them; and
+/// The order matters. Only the first two deny connections, before the others have noted them; and
 /// gossip that arrived before a stream is handled before it.
 #[derive(NetworkBehaviour)]
 pub(crate) struct Behaviour {
     pub limits: connection_limits::Behaviour,
+    pub addresses: AddressLimit,
     pub gossip: Gossip,
     pub streams: Streams,
     pub identify: identify::Behaviour,
@@ -46,6 +50,8 @@ pub(crate) struct Behaviour {
 pub(crate) enum Command {
     Publish { topic: String, data: Vec<u8>, reply: oneshot::Sender<Result<(Publication, Pressure), PublishError>> },
     Dial { peer: PeerId, addresses: Vec<Multiaddr>, reply: DialReply },
+    Subscribe(String, Box<TopicScoreParams>),
+    Unsubscribe(String),
     Close(ConnectionId),
 }
 
@@ -162,6 +168,8 @@ impl Driver {
                     self.end_single_dial(connection, Err(&error));
                 }
             }
+            Command::Subscribe(topic, scoring) => self.gossip().subscribe(topic, *scoring),
+            Command::Unsubscribe(topic) => self.gossip().unsubscribe(topic),
             Command::Close(connection) => self.close(connection, None),
         }
     }
@@ -183,6 +191,10 @@ impl Driver {
                 self.table.dial_failed(peer, &error);
                 self.peers_changed = true;
             }
+            SwarmEvent::IncomingConnectionError { error: ListenError::Denied { cause }, send_back_addr, .. } => {
+                tracing::debug!(from = %send_back_addr, ?cause, "refused a connection");
+                self.metrics().refused_connections.inc();
+            }
             SwarmEvent::ListenerError { error, .. } => {
                 tracing::warn!(%error, "cannot accept a connection")
             }
@@ -200,6 +212,7 @@ impl Driver {
             }
             BehaviourEvent::Gossip(gossip::Event::Changed) => self.peers_changed = true,
             BehaviourEvent::Gossip(gossip::Event::Unfit(connection, reason)) => {
+                self.metrics().unfit_connections.inc_by(self.table.link(connection).is_some().into());
                 self.close(connection, Some(reason));
             }
             BehaviourEvent::Streams(Inbound { connection, protocol, stream }) => {
@@ -231,7 +244,12 @@ impl Driver {
         tracing::debug!(%peer, "connected");
         self.sessions += 1;
         let commands = self.net.0.commands.clone();
-        let link = Link::new(peer, connection, self.sessions, opener, commands, flow);
+        self.metrics().connections.inc();
+        let allowance = match self.table.links().find(|link| link.peer() == peer) {
+            Some(earlier) => earlier.allowance().clone(),
+            None => Arc::new(Allowance::new(self.net.0.commons.clone())),
+        };
+        let link = Link::new(peer, connection, self.sessions, opener, commands, flow, allowance);
         self.table.opened(link.clone(), dialled);
         if let Some(redundant) = self.table.redundant(self.net.peer_id(), peer) {
             self.close(redundant, None);
@@ -303,6 +321,10 @@ impl Driver {
         if *self.peers.borrow() != snapshot {
             self.peers.send_replace(snapshot);
         }
+    }
+
+    fn metrics(&self) -> &Metrics {
+        &self.net.0.commons.metrics
     }
 
     fn gossip(&mut self) -> &mut Gossip {

@@ -1,12 +1,14 @@
 //! The cloneable handle to a running swarm.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use libp2p::{Multiaddr, PeerId, multiaddr::Protocol};
+use libp2p::{Multiaddr, PeerId, StreamProtocol, gossipsub::TopicScoreParams, multiaddr::Protocol};
+use prometheus_client::registry::Registry;
 use tokio::sync::{Mutex, mpsc, oneshot, watch};
 
 use crate::{
-    Link, Peers, Publication, PublishError, StreamError, driver::Command, gossip::Pressure, peers::WantedPeers,
+    Link, Peers, Publication, PublishError, StreamError, driver::Command, gossip::Pressure, limits::Commons,
+    peers::WantedPeers,
 };
 
 /// Addresses kept for one peer, and dialled together. The oldest gives way.
@@ -36,6 +38,9 @@ pub(crate) struct Shared {
     pub peers: watch::Receiver<Peers>,
     /// What the last publication met. The lock is fair, which keeps publishers in order.
     pub pressure: Mutex<Pressure>,
+    pub commons: Arc<Commons>,
+    /// Set when the swarm starts.
+    pub protocols: OnceLock<Arc<[StreamProtocol]>>,
 }
 
 impl Net {
@@ -109,6 +114,26 @@ impl Net {
         let publication;
         (publication, *pressure) = outcome.await.map_err(|_| PublishError::Stopped)??;
         Ok(publication)
+    }
+
+    /// Relays one more gossip topic.
+    pub async fn subscribe(&self, topic: String, scoring: TopicScoreParams) {
+        let _stopped = self.0.commands.send(Command::Subscribe(topic, Box::new(scoring))).await;
+    }
+
+    /// Stops relaying a gossip topic.
+    pub async fn unsubscribe(&self, topic: String) {
+        let _stopped = self.0.commands.send(Command::Unsubscribe(topic)).await;
+    }
+
+    /// The protocols of this swarm's services.
+    pub fn protocols(&self) -> &[StreamProtocol] {
+        self.0.protocols.get().map_or(&[], |protocols| protocols)
+    }
+
+    /// Adds this swarm's counters to a registry.
+    pub fn register_metrics(&self, registry: &mut Registry) {
+        self.0.commons.metrics.register(registry);
     }
 
     /// Tells the swarm to shut down, without waiting for it.

@@ -1,12 +1,13 @@
 //! One libp2p swarm behind a cloneable handle.
 //!
-//! The swarm speaks TCP, DNS, Noise, yamux, identify, ping and gossipsub, and keeps the peers it
-//! is told to want connected. Every other protocol is an async function over a [`Stream`]: served
-//! through a [`Service`], and called through the [`Link`] to a peer.
+//! The swarm speaks TCP, WebSocket, DNS, Noise, yamux, mplex, identify, ping and gossipsub, and keeps
+//! the peers it is told to want connected. Every other protocol is an async function over a
+//! [`Stream`]: served through a [`Service`], and called through the [`Link`] to a peer.
 //!
 //! The swarm's task never waits for a consumer. Where gossip arrives faster than it can be passed
 //! on, the stream it arrives on is briefly left unread, so queues stay bounded in bytes.
 
+mod addresses;
 mod builder;
 mod config;
 mod driver;
@@ -14,11 +15,14 @@ mod frame;
 mod gossip;
 mod handle;
 mod key;
+mod limits;
 mod link;
 mod listen;
+mod metrics;
 mod peers;
 mod service;
 mod streams;
+mod tls;
 mod transport;
 
 pub use builder::{Builder, StartError};
@@ -28,9 +32,12 @@ pub use gossip::{Publication, PublishError, Verdict};
 pub use handle::{AddressError, Net};
 pub use key::{InvalidKey, NodeKey};
 pub use libp2p::{Multiaddr, PeerId, Stream, StreamProtocol, gossipsub, multiaddr};
+pub use limits::{Limits, Quota};
 pub use link::{Link, StreamError};
 pub use peers::{Identity, PeerState, Peers};
+pub use prometheus_client;
 pub use service::Service;
+pub use tls::{Certificate, CertificateError};
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

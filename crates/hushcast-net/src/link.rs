@@ -14,14 +14,10 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use crate::{driver::Command, gossip::Flow, read_frame, streams::Open, write_frame};
+use crate::{driver::Command, gossip::Flow, limits::Allowance, read_frame, streams::Open, write_frame};
 
 /// How long an exchange may take once it has begun.
 pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
-/// Streams that a peer may hold open. Further ones are reset.
-const MAX_INBOUND_STREAMS: usize = 128;
-/// Requests of one peer that are worked on at once. Further ones wait.
-const MAX_ACTIVE_REQUESTS: usize = 8;
 /// Own requests under way at once, well within what the peer allows. Further ones wait.
 const MAX_OUTBOUND_REQUESTS: usize = 32;
 /// Time for a refused peer to finish its own checks, and so to learn the reason too.
@@ -62,8 +58,7 @@ struct Shared {
     commands: mpsc::Sender<Command>,
     flow: Arc<Flow>,
     refusal: OnceLock<String>,
-    inbound_streams: Arc<Semaphore>,
-    active_requests: Semaphore,
+    allowance: Arc<Allowance>,
     outbound_requests: Semaphore,
 }
 
@@ -75,6 +70,7 @@ impl Link {
         opener: mpsc::Sender<Open>,
         commands: mpsc::Sender<Command>,
         flow: Arc<Flow>,
+        allowance: Arc<Allowance>,
     ) -> Self {
         Self(Arc::new(Shared {
             peer,
@@ -84,8 +80,7 @@ impl Link {
             commands,
             flow,
             refusal: OnceLock::new(),
-            inbound_streams: Arc::new(Semaphore::new(MAX_INBOUND_STREAMS)),
-            active_requests: Semaphore::new(MAX_ACTIVE_REQUESTS),
+            allowance,
             outbound_requests: Semaphore::new(MAX_OUTBOUND_REQUESTS),
         }))
     }
@@ -98,6 +93,11 @@ impl Link {
     /// A number above zero, higher than that of every earlier connection of this swarm.
     pub fn session(&self) -> u64 {
         self.0.session
+    }
+
+    /// Waits until the connection has closed.
+    pub async fn closed(&self) {
+        self.0.opener.closed().await;
     }
 
     /// Opens a stream.
@@ -169,12 +169,8 @@ impl Link {
         self.0.refusal.get().map(String::as_str)
     }
 
-    pub(crate) fn inbound_streams(&self) -> Arc<Semaphore> {
-        self.0.inbound_streams.clone()
-    }
-
-    pub(crate) fn active_requests(&self) -> &Semaphore {
-        &self.0.active_requests
+    pub(crate) fn allowance(&self) -> &Arc<Allowance> {
+        &self.0.allowance
     }
 }
 

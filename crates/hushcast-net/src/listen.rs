@@ -10,23 +10,55 @@ use tokio::net::TcpSocket;
 
 use crate::StartError;
 
-/// Checks that the address is free, and replaces port 0 by a real one.
-///
-/// libp2p listens with `SO_REUSEPORT`, under which two nodes would share a port without a word.
-pub(crate) fn claim(address: &Multiaddr) -> Result<SocketAddr, StartError> {
-    let mut parts = address.iter();
-    let (ip, port) = match (parts.next(), parts.next(), parts.next()) {
-        (Some(Protocol::Ip4(ip)), Some(Protocol::Tcp(port)), None) => (IpAddr::from(ip), port),
-        (Some(Protocol::Ip6(ip)), Some(Protocol::Tcp(port)), None) => (IpAddr::from(ip), port),
-        _ => return Err(StartError::UnsupportedAddress(address.clone())),
-    };
-    probe(SocketAddr::new(ip, port)).map_err(|cause| {
-        let address = address.clone();
-        match cause.kind() {
-            io::ErrorKind::AddrInUse => StartError::PortTaken { address, port },
-            _ => StartError::Listen { address, cause },
+/// An address to listen on.
+pub(crate) struct Listener {
+    socket: SocketAddr,
+    /// What runs over TCP: nothing, or one of the spellings of WebSocket.
+    layers: Vec<Protocol<'static>>,
+}
+
+impl Listener {
+    /// Checks that the address is free, and replaces port 0 by a real one.
+    ///
+    /// libp2p listens with `SO_REUSEPORT`, under which two nodes would share a port without a word.
+    pub(crate) fn claim(address: &Multiaddr, has_certificate: bool) -> Result<Self, StartError> {
+        let unsupported = || StartError::UnsupportedAddress(address.clone());
+        let mut parts = address.iter().map(Protocol::acquire);
+        let (ip, port) = match (parts.next(), parts.next()) {
+            (Some(Protocol::Ip4(ip)), Some(Protocol::Tcp(port))) => (IpAddr::from(ip), port),
+            (Some(Protocol::Ip6(ip)), Some(Protocol::Tcp(port))) => (IpAddr::from(ip), port),
+            _ => return Err(unsupported()),
+        };
+        let layers: Vec<_> = parts.collect();
+        match layers[..] {
+            [] | [Protocol::Ws(_)] => {}
+            [Protocol::Wss(_)] | [Protocol::Tls, Protocol::Ws(_)] if has_certificate => {}
+            [Protocol::Wss(_)] | [Protocol::Tls, Protocol::Ws(_)] => {
+                return Err(StartError::NoCertificate(address.clone()));
+            }
+            _ => return Err(unsupported()),
         }
-    })
+        let socket = probe(SocketAddr::new(ip, port)).map_err(|cause| {
+            let address = address.clone();
+            match cause.kind() {
+                io::ErrorKind::AddrInUse => StartError::PortTaken { address, port },
+                _ => StartError::Listen { address, cause },
+            }
+        })?;
+        Ok(Self { socket, layers })
+    }
+
+    pub(crate) fn socket(&self) -> SocketAddr {
+        self.socket
+    }
+
+    pub(crate) fn address(&self) -> Multiaddr {
+        self.address_at(self.socket.ip())
+    }
+
+    fn address_at(&self, ip: IpAddr) -> Multiaddr {
+        [ip.into(), Protocol::Tcp(self.socket.port())].into_iter().chain(self.layers.iter().cloned()).collect()
+    }
 }
 
 fn probe(address: SocketAddr) -> io::Result<SocketAddr> {
@@ -38,29 +70,21 @@ fn probe(address: SocketAddr) -> io::Result<SocketAddr> {
     socket.local_addr()
 }
 
-pub(crate) fn multiaddr(address: SocketAddr) -> Multiaddr {
-    Multiaddr::from(address.ip()).with(Protocol::Tcp(address.port()))
-}
-
 /// One address for each interface that is listened on, loopback last.
-pub(crate) fn reachable(bound: &[SocketAddr]) -> Vec<Multiaddr> {
-    let mut addresses = Vec::new();
-    for address in bound {
-        if address.ip().is_unspecified() {
+pub(crate) fn reachable(listeners: &[Listener]) -> Vec<Multiaddr> {
+    let mut found = Vec::new();
+    for listener in listeners {
+        let bound = listener.socket.ip();
+        if bound.is_unspecified() {
             let interfaces = if_addrs::get_if_addrs().unwrap_or_default();
-            addresses.extend(
-                interfaces
-                    .iter()
-                    .filter(|interface| !interface.is_link_local())
-                    .map(|interface| SocketAddr::new(interface.ip(), address.port()))
-                    .filter(|candidate| candidate.is_ipv4() == address.is_ipv4()),
-            );
+            let ips = interfaces.iter().filter(|interface| !interface.is_link_local()).map(|interface| interface.ip());
+            found.extend(ips.filter(|ip| ip.is_ipv4() == bound.is_ipv4()).map(|ip| (ip, listener)));
         } else {
-            addresses.push(*address);
+            found.push((bound, listener));
         }
     }
-    addresses.sort_by_key(|address| address.ip().is_loopback());
-    addresses.into_iter().map(multiaddr).collect()
+    found.sort_by_key(|(ip, _)| ip.is_loopback());
+    found.into_iter().map(|(ip, listener)| listener.address_at(ip)).collect()
 }
 
 /// Ends the address with the peer's id, unless it ends with an id already.
@@ -74,7 +98,7 @@ mod tests {
 
     #[test]
     fn wildcard_expands_to_interfaces_with_loopback_last() {
-        let bound = ["0.0.0.0:7".parse().unwrap(), "192.0.2.1:8".parse().unwrap()];
+        let bound = ["0.0.0.0:7", "192.0.2.1:8"].map(|at| Listener { socket: at.parse().unwrap(), layers: Vec::new() });
         let addresses: Vec<_> = reachable(&bound).iter().map(Multiaddr::to_string).collect();
         assert!(addresses.contains(&"/ip4/192.0.2.1/tcp/8".to_owned()));
         assert!(addresses.iter().all(|address| !address.starts_with("/ip4/0.0.0.0/")));

@@ -253,7 +253,7 @@ pub(crate) fn describe(error: &DialError) -> String {
             let describe_attempt = |(address, error): &(_, _)| {
                 let cause = match error {
                     TransportError::Other(error) => root_cause(error),
-                    TransportError::MultiaddrNotSupported(_) => "not a TCP address".to_owned(),
+                    TransportError::MultiaddrNotSupported(_) => "not a TCP or WebSocket address".to_owned(),
                 };
                 format!("cannot reach {}: {cause}", without_peer(address))
             };

@@ -1,16 +1,21 @@
 //! Serving a protocol: one task for each stream that a peer opens.
 
-use std::{io, sync::Arc};
+use std::{io, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures::{AsyncBufReadExt, AsyncWriteExt, FutureExt, future::BoxFuture, io::BufReader};
 use libp2p::{Stream, StreamProtocol};
-use tokio::{sync::Semaphore, time::timeout};
+use tokio::{
+    sync::Semaphore,
+    time::{sleep, timeout},
+};
 
 use crate::{Link, link::REQUEST_TIMEOUT, read_frame, write_frame};
 
 /// Replies that one service prepares or sends at once, over all peers.
 const MAX_ACTIVE_REPLIES: usize = 64;
+/// While all of those are under way, one that is not taken within this long is given up.
+const SLOW_REPLY: Duration = Duration::from_secs(2);
 /// Enough for a length prefix. Larger reads bypass the buffer.
 const PEEK_BUFFER: usize = 16;
 
@@ -50,11 +55,17 @@ impl Service {
                 let mut stream = BufReader::with_capacity(PEEK_BUFFER, stream);
                 stream.fill_buf().await?;
                 let exchange = async {
-                    let _peer_turn = link.active_requests().acquire().await;
+                    let _peer_turn = link.allowance().take_turn().await;
                     let request = read_frame(&mut stream, request_limit).await?;
                     let _service_turn = active_replies.acquire().await;
+                    link.allowance().charge_bytes(request.len());
                     let reply = answer(link.clone(), request).await;
-                    write_frame(&mut stream, &reply).await?;
+                    link.allowance().charge_bytes(reply.len());
+                    tokio::select! {
+                        biased;
+                        written = write_frame(&mut stream, &reply) => written?,
+                        () = in_the_way(active_replies) => return Err(io::ErrorKind::TimedOut.into()),
+                    }
                     stream.close().await
                 };
                 timeout(REQUEST_TIMEOUT, exchange).await?
@@ -68,10 +79,13 @@ impl Service {
 
     pub(crate) fn accept(&self, link: &Link, stream: Stream) {
         let (peer, protocol) = (link.peer(), self.protocol.clone());
-        let Ok(slot) = link.inbound_streams().try_acquire_owned() else {
+        let metrics = link.allowance().metrics();
+        let Some(slot) = link.allowance().take_stream() else {
+            metrics.refused_streams.inc();
             tracing::debug!(%peer, %protocol, "too many open streams");
             return;
         };
+        metrics.streams.get_or_create(&[("protocol", protocol.to_string())]).inc();
         let serving = (self.handler)(link.clone(), stream);
         tokio::spawn(async move {
             if let Err(error) = serving.await {
@@ -79,5 +93,15 @@ impl Service {
             }
             drop(slot);
         });
+    }
+}
+
+/// Completes once a slow reader keeps others waiting.
+async fn in_the_way(active_replies: &Semaphore) {
+    loop {
+        sleep(SLOW_REPLY).await;
+        if active_replies.available_permits() == 0 {
+            return;
+        }
     }
 }

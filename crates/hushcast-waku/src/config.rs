@@ -1,6 +1,8 @@
 //! What a node is started with.
 
-use crate::{DiscoveryConfig, Multiaddr, NodeKey, StoreConfig};
+use crate::{
+    Certificate, DiscoveryConfig, FilterClientConfig, FilterServerConfig, Limits, Multiaddr, NodeKey, StoreConfig,
+};
 
 /// Settings of a node. Start from [`Config::new`].
 #[derive(Debug, Clone)]
@@ -18,10 +20,12 @@ pub struct Config {
     pub cluster: u16,
     /// The number of shards over which content topics are spread, from 1 to 1024.
     pub shard_count: u16,
-    /// The shards to relay. A node that only publishes and queries needs none.
+    /// The shards to relay. A light node has none.
     pub shards: Vec<u16>,
-    /// TCP addresses to listen on. Port 0 picks a free one.
+    /// TCP addresses to listen on, followed by `/ws` or `/wss` for WebSocket. Port 0 picks a free one.
     pub bind: Vec<Multiaddr>,
+    /// What `/wss` listeners present.
+    pub certificate: Option<Certificate>,
     /// Addresses to give out in place of the bound ones.
     pub announce: Vec<Multiaddr>,
     /// Peers to stay connected to. Each address ends with `/p2p/` and the peer's id.
@@ -34,8 +38,12 @@ pub struct Config {
     pub max_message_size: usize,
     /// Whether to publish for light clients, on the relayed shards.
     pub serve_lightpush: bool,
-    /// Most connections accepted at once.
-    pub max_inbound_connections: u32,
+    /// What to offer filter clients, if anything. A node that relays nothing serves none.
+    pub filter_server: Option<FilterServerConfig>,
+    /// How this node's own filters are kept served.
+    pub filter_client: FilterClientConfig,
+    /// What peers may ask of this node.
+    pub limits: Limits,
     /// How many peers that dial in get every message although the mesh has no need of them, so
     /// that one node can be the only relay of many. Zero suits a large public network.
     pub max_direct_peers: usize,
@@ -54,13 +62,16 @@ impl Config {
             shard_count,
             shards: (0..shard_count).collect(),
             bind: Vec::new(),
+            certificate: None,
             announce: Vec::new(),
             peers: Vec::new(),
             discovery: None,
             store: None,
             max_message_size: 150 * 1024,
             serve_lightpush: true,
-            max_inbound_connections: 2048,
+            filter_server: Some(FilterServerConfig::default()),
+            filter_client: FilterClientConfig::default(),
+            limits: Limits::default(),
             max_direct_peers: 256,
             colocation_limit: None,
         }

@@ -1,8 +1,8 @@
 //! A native [Waku](https://waku.org) node to embed in a Rust program.
 //!
 //! A [`Node`] relays messages on the shards of one cluster, can keep them in a store, and is both
-//! client and server of the store and lightpush protocols. Where the specifications and the
-//! reference node, nwaku, differ, it follows nwaku. It needs a tokio runtime.
+//! client and server of the store, filter and lightpush protocols. Where the specifications and
+//! the reference node, nwaku, differ, it follows nwaku. It needs a tokio runtime.
 //!
 //! ```no_run
 #![doc = include_str!("../examples/node.rs")]
@@ -11,12 +11,16 @@
 mod clock;
 mod config;
 mod discovery;
+mod filter;
 mod lightpush;
 mod message;
 mod metadata;
+mod metrics;
 mod node;
 mod peer;
 mod relay;
+#[cfg(feature = "rest")]
+mod rest;
 mod sharding;
 mod store;
 mod subscription;
@@ -28,7 +32,11 @@ pub use discovery::{
     Bootstrap, Capability, DiscoveryConfig, DiscoveryError, Enr, EnrTree, ExchangeError, InvalidBootstrap, InvalidEnr,
     Preset, PresetError,
 };
-pub use hushcast_net::{AddressError, InvalidKey, Multiaddr, NodeKey, PeerId, StreamError, multiaddr};
+pub use filter::{Filter, FilterClientConfig, FilterError, FilterServerConfig, FilterTopic};
+pub use hushcast_net::{
+    AddressError, Certificate, CertificateError, InvalidKey, Limits, Multiaddr, NodeKey, PeerId, Quota, StreamError,
+    multiaddr,
+};
 pub use lightpush::LightpushError;
 pub use message::{MessageHash, Received, WakuMessage};
 pub use node::{Node, StartError};

@@ -55,9 +55,9 @@ impl WakuMessage {
     }
 
     /// Sets a missing or zero timestamp to now.
-    pub(crate) fn stamp(&mut self) {
+    pub(crate) fn stamp(&mut self, now: i64) {
         if self.timestamp.unwrap_or(0) == 0 {
-            self.timestamp = Some(now());
+            self.timestamp = Some(now);
         }
     }
 

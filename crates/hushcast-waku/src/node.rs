@@ -6,16 +6,16 @@ use hushcast_net::Builder;
 use tokio::sync::watch;
 
 use crate::{
-    AddressError, ArchiveError, Config, DiscoveryError, Enr, ExchangeError, LightpushError, Multiaddr, Peer, PeerId,
-    PeerTime, PublishError, Published, StoreError, StorePage, StoreQuery, Subscription, WakuMessage, clock,
+    AddressError, ArchiveError, Config, DiscoveryError, Enr, ExchangeError, Filter, LightpushError, Multiaddr, Peer,
+    PeerId, PeerTime, PublishError, Published, StoreError, StorePage, StoreQuery, Subscription, WakuMessage, clock,
     discovery::{self, Discovery},
-    lightpush, metadata, peer,
+    filter, lightpush, metadata, peer,
     relay::{self, Origin, Relay},
     sharding::{self, MAX_SHARDS},
     store::{self, Archiver},
 };
 
-const AGENT: &str = concat!("hushcast/", env!("CARGO_PKG_VERSION"));
+pub(crate) const AGENT: &str = concat!("hushcast/", env!("CARGO_PKG_VERSION"));
 const MESSAGE_SIZE_LIMITS: std::ops::RangeInclusive<usize> = 1024..=4 << 20;
 
 /// Why a node did not start.
@@ -44,6 +44,7 @@ pub struct Node(Arc<Running>);
 
 struct Running {
     relay: Arc<Relay>,
+    filter_client: Arc<filter::Client>,
     discovery: Discovery,
     peers: watch::Receiver<Vec<Peer>>,
 }
@@ -71,7 +72,8 @@ impl Node {
             agent: AGENT.to_owned(),
             bind: config.bind.clone(),
             announce: config.announce.clone(),
-            max_inbound_connections: config.max_inbound_connections,
+            certificate: config.certificate.clone(),
+            limits: config.limits.clone(),
             gossip,
         })?;
         for address in &config.peers {
@@ -85,13 +87,20 @@ impl Node {
         }
         if config.serve_lightpush && !config.shards.is_empty() {
             builder.serve(lightpush::service(relay.clone()));
+            builder.serve(lightpush::legacy::service(relay.clone()));
         }
+        if let Some(server) = &relay.filter {
+            builder.serve(server.clone().service());
+        }
+        let filter_client = filter::Client::new(&config, relay.net.clone());
+        builder.serve(filter_client.clone().service(config.max_message_size));
         builder.serve(clock::service(relay.clock.clone(), &relay.net));
         let receiver = relay.clone();
         builder.validate(move |source, topic, data| receiver.receive(source, topic, data));
         let discovery = Discovery::install(&mut builder, &config).await?;
         let net = builder.start()?;
-        Ok(Self(Arc::new(Running { relay, discovery, peers: peer::watch(&net, config.cluster) })))
+        tokio::spawn(filter_client.clone().run());
+        Ok(Self(Arc::new(Running { relay, filter_client, discovery, peers: peer::watch(&net, config.cluster) })))
     }
 
     /// Lets published messages reach the peers, closes connections and ports, and writes out the
@@ -159,6 +168,15 @@ impl Node {
         self.0.relay.subscribers.subscribe()
     }
 
+    /// Receives chosen topics without relaying, as a light node does. It starts with none.
+    ///
+    /// Several connected service nodes push each topic, and each message is delivered once. A
+    /// subscription that one of them loses is renewed, and reported as a
+    /// [`Delivery::Lapse`](crate::Delivery::Lapse).
+    pub fn filter(&self) -> (Filter, Subscription) {
+        self.0.filter_client.filter()
+    }
+
     /// Passes a message to the peers that relay the shard, to this node's store and to its
     /// subscribers. A missing timestamp is set to now.
     ///
@@ -168,7 +186,8 @@ impl Node {
         self.0.relay.publish(shard, message, Origin::Application).await
     }
 
-    /// Asks a connected peer to publish a message. A missing timestamp is set to now.
+    /// Asks a connected peer to publish a message, by the legacy protocol if it has no other.
+    /// A missing timestamp is set to now.
     pub async fn lightpush(&self, peer: PeerId, shard: u16, message: WakuMessage) -> Result<Published, LightpushError> {
         lightpush::push(&self.0.relay, peer, shard, message).await
     }
@@ -178,8 +197,8 @@ impl Node {
         clock::ask(&self.0.relay.net.link(peer)?).await
     }
 
-    /// Sets how many nanoseconds to add to the system's clock when judging a peer's timestamps and
-    /// when telling the time.
+    /// Sets how many nanoseconds to add to the system's clock when judging a peer's timestamps,
+    /// when filling in a missing one and when telling the time.
     pub fn correct_clock(&self, nanos: i64) {
         self.0.relay.clock.correct(nanos);
     }
@@ -194,6 +213,14 @@ impl Node {
             return relay.archiver.as_ref().ok_or(StoreError::NoStore)?.query(selection).await;
         }
         store::query(&relay.net.link(peer)?, selection, relay.max_message_size).await
+    }
+
+    pub(crate) fn relay(&self) -> &Relay {
+        &self.0.relay
+    }
+
+    pub(crate) fn filter_client(&self) -> &filter::Client {
+        &self.0.filter_client
     }
 }
 

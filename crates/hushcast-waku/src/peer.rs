@@ -3,7 +3,7 @@
 use hushcast_net::{Link, Net, PeerState, Peers};
 use tokio::sync::watch;
 
-use crate::{Multiaddr, PeerId, lightpush, printable, sharding::shard_of, store};
+use crate::{Multiaddr, PeerId, filter, lightpush, printable, sharding::shard_of, store};
 
 /// A peer that is wanted, connected or both.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -23,8 +23,10 @@ pub struct Peer {
     pub agent: String,
     /// Whether it serves store queries.
     pub store: bool,
-    /// Whether it serves lightpush.
+    /// Whether it serves lightpush, in either version.
     pub lightpush: bool,
+    /// Whether it serves filter.
+    pub filter: bool,
     /// Whether it tells the time, as only hushcast nodes do.
     pub clock: bool,
     /// The shards on which publishing reaches it. They may be heard just after it has connected.
@@ -52,7 +54,10 @@ impl Peer {
             session: state.link.as_ref().map_or(0, Link::session),
             agent: printable(&state.identity.agent),
             store: state.identity.protocols.contains(&store::PROTOCOL),
-            lightpush: state.identity.protocols.contains(&lightpush::PROTOCOL),
+            lightpush: [lightpush::PROTOCOL, lightpush::legacy::PROTOCOL]
+                .iter()
+                .any(|it| state.identity.protocols.contains(it)),
+            filter: state.identity.protocols.contains(&filter::SUBSCRIBE_PROTOCOL),
             clock: state.identity.protocols.contains(&crate::clock::PROTOCOL),
             shards: shards(&state.topics),
             mesh: shards(&state.mesh),

@@ -18,6 +18,9 @@ pub enum Delivery {
     Message(Arc<Received>),
     /// This many messages were dropped at this point, because the subscriber was 32 MiB behind.
     Missed(u64),
+    /// A service node has just taken up a [`Filter`](crate::Filter)'s topics, for the first time or
+    /// after losing them. Messages before this point may have been missed: ask a store for them.
+    Lapse,
 }
 
 /// The messages that pass through a node from the moment of subscribing, in order of arrival.
@@ -60,19 +63,29 @@ impl Subscription {
     ///
     /// Cancelling it loses nothing.
     pub async fn recv(&mut self) -> Option<Delivery> {
+        self.wait().await;
+        self.pop()
+    }
+
+    /// The next delivery, if one is waiting.
+    pub fn try_recv(&mut self) -> Option<Delivery> {
+        self.pop()
+    }
+
+    /// Waits until a delivery is waiting, and returns false if none ever will be.
+    pub(crate) async fn wait(&self) -> bool {
         loop {
             {
-                let mut queue = lock(&self.0.queue);
+                let queue = lock(&self.0.queue);
                 if queue.closed || !queue.deliveries.is_empty() {
-                    return queue.pop();
+                    return !queue.deliveries.is_empty();
                 }
             }
             self.0.changed.notified().await;
         }
     }
 
-    /// The next delivery, if one is waiting.
-    pub fn try_recv(&mut self) -> Option<Delivery> {
+    pub(crate) fn pop(&self) -> Option<Delivery> {
         lock(&self.0.queue).pop()
     }
 }
@@ -101,6 +114,16 @@ impl Subscribers {
     pub(crate) fn deliver(&self, received: &Arc<Received>, cost: usize) {
         for mailbox in lock(&self.0).iter().flatten().filter_map(Weak::upgrade) {
             lock(&mailbox.queue).push(received, cost);
+            mailbox.changed.notify_one();
+        }
+    }
+
+    pub(crate) fn announce_lapse(&self) {
+        for mailbox in lock(&self.0).iter().flatten().filter_map(Weak::upgrade) {
+            let deliveries = &mut lock(&mailbox.queue).deliveries;
+            if !matches!(deliveries.back(), Some((Delivery::Lapse, _))) {
+                deliveries.push_back((Delivery::Lapse, 0));
+            }
             mailbox.changed.notify_one();
         }
     }

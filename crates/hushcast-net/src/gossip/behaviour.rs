@@ -9,12 +9,13 @@ use std::{
     convert::Infallible,
     sync::Arc,
     task::{Context, Poll, ready},
+    time::Duration,
 };
 
 use libp2p::{
     Multiaddr, PeerId,
     core::{ConnectedPoint, Endpoint, transport::PortUse},
-    gossipsub::{self, MessageAcceptance, MessageId, TopicHash},
+    gossipsub::{self, IdentTopic, MessageAcceptance, MessageId, TopicHash, TopicScoreParams},
     swarm::{
         ConnectionClosed, ConnectionDenied, ConnectionId, FromSwarm, NetworkBehaviour, THandler, THandlerOutEvent,
         ToSwarm, behaviour::ConnectionEstablished,
@@ -28,14 +29,19 @@ use super::{
     flow::Load,
     meter::{MeteredHandler, Report},
     router::{self, Router},
+    wants,
 };
-use crate::GossipConfig;
+use crate::{Config, limits::Pace, metrics::Metrics};
+
+type RouterEvent = THandlerOutEvent<Router>;
 
 /// The backlog at which a connection is congested, unless many share [`TOTAL_BUDGET`].
 const CONNECTION_BUDGET: usize = 2 << 20;
 const TOTAL_BUDGET: usize = 32 << 20;
 /// Tags and lengths around a message and its topic, at most.
 const FRAMING: usize = 16;
+/// How far ahead of their rate new messages may run.
+const MESSAGE_BURST: Duration = Duration::from_secs(30);
 const TOO_SLOW: &str = "it could not keep up with the relayed messages";
 
 struct Member {
@@ -46,6 +52,7 @@ struct Member {
     topics: BTreeSet<TopicHash>,
     /// Is sent every message, outside the mesh.
     direct: bool,
+    pace: Pace,
 }
 
 pub(crate) struct Gossip {
@@ -57,10 +64,15 @@ pub(crate) struct Gossip {
     direct: DirectPolicy,
     max_message_size: usize,
     graylist_threshold: f64,
+    /// The router remembers each new message's id for a fixed time, so their rate bounds its memory.
+    pace: Pace,
+    messages_per_peer: u32,
+    metrics: Metrics,
 }
 
 impl Gossip {
-    pub(crate) fn new(config: &GossipConfig) -> Result<Self, String> {
+    pub(crate) fn new(config: &Config, metrics: Metrics) -> Result<Self, String> {
+        let (rate, config) = (config.limits.messages_per_second, &config.gossip);
         Ok(Self {
             router: router::build(config)?,
             members: HashMap::new(),
@@ -70,7 +82,21 @@ impl Gossip {
             direct: DirectPolicy::new(config),
             max_message_size: config.max_message_size,
             graylist_threshold: config.thresholds.graylist_threshold,
+            pace: Pace::new(rate.total, MESSAGE_BURST),
+            messages_per_peer: rate.per_peer,
+            metrics,
         })
+    }
+
+    pub(crate) fn subscribe(&mut self, topic: String, scoring: TopicScoreParams) {
+        let topic = IdentTopic::new(topic);
+        if self.router.subscribe(&topic).is_err() || self.router.set_topic_params(topic.clone(), scoring).is_err() {
+            tracing::warn!(%topic, "cannot relay the topic");
+        }
+    }
+
+    pub(crate) fn unsubscribe(&mut self, topic: String) {
+        self.router.unsubscribe(&IdentTopic::new(topic));
     }
 
     pub(crate) fn flow(&self, connection: ConnectionId) -> Option<Arc<Flow>> {
@@ -99,7 +125,8 @@ impl Gossip {
         let (peers, duplicate, pressure) = match self.router.publish(topic.clone(), data) {
             Ok(id) => {
                 self.remember(id, size);
-                (peers.len(), false, self.charge(&recipients, &topic, size))
+                let not_before = self.pace.charge(1);
+                (peers.len(), false, Pressure { not_before, ..self.charge(&recipients, &topic, size) })
             }
             Err(gossipsub::PublishError::Duplicate) => (peers.len(), true, Pressure::default()),
             // Nobody is subscribed, or every queue is full and about to be reported as slow.
@@ -113,6 +140,10 @@ impl Gossip {
         let Some(source) = self.members.get(&connection) else {
             return;
         };
+        if let Some(end) = source.pace.charge(1).max(self.pace.charge(1)) {
+            self.metrics.slowed_messages.inc();
+            source.flow.hold_until(end);
+        }
         let acceptance = match verdict {
             Verdict::Forward => MessageAcceptance::Accept,
             Verdict::Ignore => MessageAcceptance::Ignore,
@@ -194,7 +225,8 @@ impl Gossip {
         }));
         let flow = Arc::new(Flow::default());
         let topics = BTreeSet::new();
-        let member = Member { peer, alias, endpoint, flow: flow.clone(), topics, direct };
+        let pace = Pace::new(self.messages_per_peer, MESSAGE_BURST);
+        let member = Member { peer, alias, endpoint, flow: flow.clone(), topics, direct, pace };
         self.members.insert(connection, member);
         self.aliases.insert(alias, connection);
         Ok(MeteredHandler::new(handler, flow))
@@ -208,18 +240,35 @@ impl Gossip {
     /// Counts a message against the flows of its recipients.
     fn charge(&mut self, recipients: &[ConnectionId], topic: &TopicHash, size: usize) -> Pressure {
         let bytes = size + topic.as_str().len() + FRAMING;
-        let share = TOTAL_BUDGET / recipients.len().max(1);
-        let budget = share.min(CONNECTION_BUDGET).max(2 * self.max_message_size);
-        let mut pressure = Pressure { congested: Vec::new(), recipients: recipients.len() };
+        let budget = self.budget(recipients.len());
+        let mut pressure = Pressure { recipients: recipients.len(), ..Pressure::default() };
         for &connection in recipients {
             let flow = &self.members[&connection].flow;
-            match flow.queue(bytes as u64, budget as u64) {
+            match flow.queue(bytes as u64, budget) {
                 Load::Light => {}
                 Load::Congested => pressure.congested.push(flow.clone()),
                 Load::Hopeless => self.unfit.push_back(Event::Unfit(connection, TOO_SLOW)),
             }
         }
         pressure
+    }
+
+    fn budget(&self, sharers: usize) -> u64 {
+        (TOTAL_BUDGET / sharers.max(1)).min(CONNECTION_BUDGET).max(2 * self.max_message_size) as u64
+    }
+
+    /// Takes out of a peer's frame what the router would spend memory on without saying so.
+    fn screen(&self, member: &Member, event: &mut RouterEvent) {
+        let RouterEvent::Message { rpc, .. } = event else {
+            return;
+        };
+        rpc.messages.retain(|message| self.router.topics().any(|topic| *topic == message.topic));
+        rpc.control_msgs.retain(|control| {
+            let bytes = wants::answer_size(control, &self.cache);
+            let allowed = bytes == 0 || member.flow.queue_if_room(bytes, self.budget(self.members.len()));
+            self.metrics.refused_retransmissions.inc_by((!allowed).into());
+            allowed
+        });
     }
 
     fn remember(&mut self, id: MessageId, size: usize) {
@@ -293,7 +342,8 @@ impl NetworkBehaviour for Gossip {
             return;
         };
         match report {
-            Report::Router(event) => {
+            Report::Router(mut event) => {
+                self.screen(member, &mut event);
                 self.router.on_connection_handler_event(member.alias, connection, event);
             }
             Report::Broken => self.unfit.push_back(Event::Unfit(connection, "the relay stream broke")),

@@ -2,7 +2,7 @@
 //!
 //! The library keeps every message for some heartbeats, however many arrive in that time.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 
 use libp2p::gossipsub::MessageId;
 
@@ -13,14 +13,22 @@ const ENTRY_OVERHEAD: usize = 512;
 /// The latest messages, oldest first. The library may have dropped some of them already.
 #[derive(Default)]
 pub(super) struct CacheLedger {
-    entries: VecDeque<(MessageId, usize)>,
+    order: VecDeque<MessageId>,
+    costs: HashMap<Vec<u8>, usize>,
     bytes: usize,
 }
 
 impl CacheLedger {
     pub(super) fn record(&mut self, id: MessageId, size: usize) {
-        self.bytes += size + ENTRY_OVERHEAD;
-        self.entries.push_back((id, size + ENTRY_OVERHEAD));
+        if self.costs.insert(id.0.clone(), size + ENTRY_OVERHEAD).is_none() {
+            self.bytes += size + ENTRY_OVERHEAD;
+            self.order.push_back(id);
+        }
+    }
+
+    /// The memory that a copy of a message takes, or zero if it is not kept.
+    pub(super) fn cost_of(&self, id: &[u8]) -> usize {
+        self.costs.get(id).copied().unwrap_or(0)
     }
 
     /// The next message to evict, while there are too many.
@@ -28,8 +36,8 @@ impl CacheLedger {
         if self.bytes <= MAX_BYTES {
             return None;
         }
-        let (id, cost) = self.entries.pop_front()?;
-        self.bytes -= cost;
+        let id = self.order.pop_front()?;
+        self.bytes = self.bytes.saturating_sub(self.costs.remove(&id.0).unwrap_or(0));
         Some(id)
     }
 }

@@ -6,7 +6,7 @@
 //! disconnected once it is hopeless, which tells it to catch up by other means.
 
 use std::{
-    pin::pin,
+    pin::{Pin, pin},
     sync::{Arc, Mutex},
     task::{Context, Poll, ready},
     time::Duration,
@@ -18,7 +18,7 @@ use futures::{
 };
 use tokio::{
     sync::Notify,
-    time::{Instant, timeout, timeout_at},
+    time::{Instant, Sleep, sleep_until, timeout, timeout_at},
 };
 
 use crate::lock;
@@ -34,6 +34,8 @@ pub(crate) struct Flow {
     state: Mutex<State>,
     progress: Notify,
     pause: Mutex<Option<BoxFuture<'static, ()>>>,
+    /// Runs while the peer is ahead of its rate.
+    hold: Mutex<Option<Pin<Box<Sleep>>>>,
 }
 
 #[derive(Default)]
@@ -71,6 +73,16 @@ impl Flow {
             state.congestion = Some(Congestion { since: Instant::now(), ends_at_backlog: budget / 4 });
         }
         if state.congestion.is_some() { Load::Congested } else { Load::Light }
+    }
+
+    /// Counts messages that the peer asked for, unless they would take it halfway to hopeless.
+    pub(super) fn queue_if_room(&self, bytes: u64, budget: u64) -> bool {
+        let mut state = lock(&self.state);
+        let fits = state.queued - state.sent + bytes <= budget * HOPELESS / 2;
+        if fits {
+            state.queued += bytes;
+        }
+        fits
     }
 
     pub(super) fn queued(&self) -> u64 {
@@ -125,8 +137,19 @@ impl Flow {
         lock(&self.pause).get_or_insert_with(|| timeout(PATIENCE, relief).map(drop).boxed());
     }
 
+    /// Reads no gossip from this connection before `end`.
+    pub(super) fn hold_until(&self, end: Instant) {
+        // Resetting a timer, unlike replacing it, keeps the reader's waker.
+        lock(&self.hold).get_or_insert_with(|| Box::pin(sleep_until(end))).as_mut().reset(end);
+    }
+
     /// Ready when gossip may be read from this connection.
     pub(super) fn poll_unpaused(&self, cx: &mut Context<'_>) -> Poll<()> {
+        let mut hold = lock(&self.hold);
+        if let Some(timer) = hold.as_mut() {
+            ready!(timer.poll_unpin(cx));
+            *hold = None;
+        }
         let mut pause = lock(&self.pause);
         if let Some(relief) = pause.as_mut() {
             ready!(relief.poll_unpin(cx));
@@ -164,6 +187,8 @@ impl Flow {
 pub(crate) struct Pressure {
     pub(super) congested: Vec<Arc<Flow>>,
     pub(super) recipients: usize,
+    /// Set while the node as a whole is ahead of its rate of messages.
+    pub(super) not_before: Option<Instant>,
 }
 
 impl Pressure {
@@ -178,6 +203,9 @@ impl Pressure {
 
     /// Also waits for as long as nobody keeps up, since then this node is the one that is too fast.
     pub(crate) async fn ease_for_publisher(&self) {
+        if let Some(start) = self.not_before {
+            sleep_until(start).await;
+        }
         self.ease().await;
         if self.recipients > 0 && self.congested.len() == self.recipients {
             let first = select_all(self.congested.iter().map(|flow| flow.relieved().boxed()));

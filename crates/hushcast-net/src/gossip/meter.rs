@@ -19,9 +19,11 @@ use libp2p::{
     core::muxing::{StreamMuxer, StreamMuxerBox, StreamMuxerEvent, StreamMuxerExt, SubstreamBox},
     swarm::{ConnectionHandler, ConnectionHandlerEvent, SubstreamProtocol, handler::ConnectionEvent},
 };
+use prometheus_client::metrics::counter::Counter;
 use tokio::time::{Sleep, sleep};
 
 use super::Flow;
+use crate::metrics::Metrics;
 
 /// The library's handler goes deaf, silently, at the fifth stream that the peer opens.
 const MAX_INBOUND_STREAMS: u8 = 4;
@@ -117,14 +119,23 @@ impl<H: ConnectionHandler> ConnectionHandler for MeteredHandler<H> {
     }
 }
 
+/// The swarm's totals, over streams of every protocol.
+#[derive(Clone)]
+struct Traffic {
+    received: Counter,
+    sent: Counter,
+}
+
 pub(crate) struct MeteredMuxer {
+    traffic: Traffic,
     inner: StreamMuxerBox,
     close_deadline: Option<Pin<Box<Sleep>>>,
 }
 
 impl MeteredMuxer {
-    pub(crate) fn new(inner: StreamMuxerBox) -> Self {
-        Self { inner, close_deadline: None }
+    pub(crate) fn new(inner: StreamMuxerBox, metrics: &Metrics) -> Self {
+        let traffic = Traffic { received: metrics.received_bytes.clone(), sent: metrics.sent_bytes.clone() };
+        Self { traffic, inner, close_deadline: None }
     }
 }
 
@@ -133,11 +144,11 @@ impl StreamMuxer for MeteredMuxer {
     type Error = io::Error;
 
     fn poll_inbound(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<MeteredStream>> {
-        self.inner.poll_inbound_unpin(cx).map_ok(MeteredStream::new)
+        self.inner.poll_inbound_unpin(cx).map_ok(|stream| MeteredStream::new(stream, &self.traffic))
     }
 
     fn poll_outbound(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<MeteredStream>> {
-        self.inner.poll_outbound_unpin(cx).map_ok(MeteredStream::new)
+        self.inner.poll_outbound_unpin(cx).map_ok(|stream| MeteredStream::new(stream, &self.traffic))
     }
 
     fn poll_close(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
@@ -156,11 +167,12 @@ impl StreamMuxer for MeteredMuxer {
 pub(crate) struct MeteredStream {
     inner: SubstreamBox,
     read_to_end: bool,
+    traffic: Traffic,
 }
 
 impl MeteredStream {
-    fn new(inner: SubstreamBox) -> Self {
-        Self { inner, read_to_end: false }
+    fn new(inner: SubstreamBox, traffic: &Traffic) -> Self {
+        Self { inner, read_to_end: false, traffic: traffic.clone() }
     }
 }
 
@@ -179,7 +191,7 @@ impl AsyncRead for MeteredStream {
         }
         let read = ready!(Pin::new(&mut self.inner).poll_read(cx, buf));
         self.read_to_end = matches!(read, Ok(0));
-        Poll::Ready(read)
+        Poll::Ready(read.inspect(|&bytes| _ = self.traffic.received.inc_by(bytes as u64)))
     }
 }
 
@@ -187,6 +199,9 @@ impl AsyncWrite for MeteredStream {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
         let polled = Pin::new(&mut self.inner).poll_write(cx, buf);
         report_output(&polled, |&written| written);
+        if let Poll::Ready(Ok(bytes)) = polled {
+            self.traffic.sent.inc_by(bytes as u64);
+        }
         polled
     }
 

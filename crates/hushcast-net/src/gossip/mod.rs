@@ -7,7 +7,8 @@
 //! - [`direct`] picks the connections that are served outside the mesh;
 //! - [`flow`] counts the bytes queued for each connection and pushes back on their source;
 //! - [`meter`] watches the streams, which the library does not expose, on behalf of the flows;
-//! - [`cache`] bounds, in bytes, the messages kept for retransmission.
+//! - [`cache`] bounds, in bytes, the messages kept for retransmission;
+//! - [`wants`] sizes requests for those, so that the answers count against a flow too.
 
 mod behaviour;
 mod cache;
@@ -15,6 +16,7 @@ mod direct;
 mod flow;
 mod meter;
 mod router;
+mod wants;
 
 use bytes::Bytes;
 use libp2p::{

@@ -33,7 +33,8 @@ pub fn config_for(gossip_protocol: &'static str) -> Config {
         agent: "test".to_owned(),
         bind: vec!["/ip4/127.0.0.1/tcp/0".parse().unwrap()],
         announce: Vec::new(),
-        max_inbound_connections: 64,
+        certificate: None,
+        limits: Default::default(),
         gossip: GossipConfig {
             router,
             scoring: PeerScoreParams { ip_colocation_factor_weight: 0.0, ..Default::default() },

@@ -2,7 +2,10 @@
 
 mod params;
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex},
+};
 
 use bytes::Bytes;
 use hushcast_net::{Link, Net, Verdict};
@@ -12,7 +15,9 @@ pub(crate) use self::params::gossip_config;
 use crate::{
     Config, MessageHash, Received, WakuMessage,
     clock::Clock,
+    filter, lock,
     message::{MAX_META, Malformed, WireMessage},
+    metrics::RelayMetrics,
     sharding::{MAX_SHARDS, pubsub_topic},
     store::{self, Archiver, Record},
     subscription::Subscribers,
@@ -78,8 +83,10 @@ pub(crate) struct Relay {
     pub max_message_size: usize,
     pub subscribers: Subscribers,
     pub archiver: Option<Archiver>,
+    pub filter: Option<Arc<filter::Server>>,
+    pub metrics: RelayMetrics,
     /// The relayed shards, by pubsub topic.
-    shards: HashMap<Arc<str>, u16>,
+    shards: Mutex<HashMap<Arc<str>, u16>>,
 }
 
 impl Relay {
@@ -93,18 +100,47 @@ impl Relay {
             max_message_size: config.max_message_size,
             subscribers: Subscribers::new(),
             archiver,
-            shards: config.shards.iter().map(by_topic).collect(),
+            filter: config.filter_server.clone().filter(|_| !config.shards.is_empty()).map(filter::Server::new),
+            metrics: RelayMetrics::default(),
+            shards: Mutex::new(config.shards.iter().map(by_topic).collect()),
         }
     }
 
     /// The shard of a pubsub topic, if this node relays it.
     pub(crate) fn relayed_shard(&self, topic: &str) -> Option<u16> {
-        self.shards.get(topic).copied()
+        lock(&self.shards).get(topic).copied()
+    }
+
+    /// The relayed shards, in order.
+    pub(crate) fn shards(&self) -> Vec<u16> {
+        let mut shards: Vec<_> = lock(&self.shards).values().copied().collect();
+        shards.sort_unstable();
+        shards
+    }
+
+    /// Starts or stops relaying a shard.
+    #[cfg(feature = "rest")]
+    pub(crate) async fn set_relayed(&self, shard: u16, relayed: bool) {
+        let topic = pubsub_topic(self.cluster, shard);
+        if relayed {
+            lock(&self.shards).insert(topic.as_str().into(), shard);
+            self.net.subscribe(topic, params::topic_scoring()).await;
+        } else {
+            lock(&self.shards).remove(topic.as_str());
+            self.net.unsubscribe(topic).await;
+        }
     }
 
     /// Validates and takes in what a peer gossiped. Runs on the swarm's task.
     pub(crate) fn receive(&self, source: &Link, topic: &str, data: Bytes) -> Verdict {
-        let Some((topic, &shard)) = self.shards.get_key_value(topic) else {
+        let verdict = self.judge(source, topic, data);
+        self.metrics.rejected.inc_by((verdict == Verdict::Reject).into());
+        verdict
+    }
+
+    fn judge(&self, source: &Link, topic: &str, data: Bytes) -> Verdict {
+        let relayed = lock(&self.shards).get_key_value(topic).map(|(topic, &shard)| (topic.clone(), shard));
+        let Some((topic, shard)) = relayed else {
             return Verdict::Ignore;
         };
         let size = data.len();
@@ -117,8 +153,8 @@ impl Relay {
             Err(Malformed::BinaryTopic) => return Verdict::Ignore,
             Err(_) => return Verdict::Reject,
         };
-        let received = Received { shard, hash: message.hash(topic), message };
-        self.accept(topic.clone(), received, size, Origin::Peer);
+        let received = Received { shard, hash: message.hash(&topic), message };
+        self.accept(topic, received, size, Origin::Peer);
         if let Some(relief) = self.archiver.as_ref().and_then(Archiver::backpressure) {
             source.pause_gossip(relief);
         }
@@ -132,7 +168,7 @@ impl Relay {
         if let Some(meta) = message.meta.as_ref().filter(|meta| meta.len() > MAX_META) {
             return Err(PublishError::MetaTooLong(meta.len()));
         }
-        message.stamp();
+        message.stamp(self.clock.now());
         let wire = WireMessage::from(message.clone());
         let (size, limit) = (wire.encoded_len(), self.size_limit());
         if size > limit {
@@ -167,6 +203,7 @@ impl Relay {
         if sent.peers == 0 && !stored {
             return Err(PublishError::NoPeers(shard));
         }
+        self.metrics.published.inc();
         Ok(Published { hash, peers: sent.peers })
     }
 
@@ -174,10 +211,15 @@ impl Relay {
         self.max_message_size.saturating_sub(FRAMING)
     }
 
-    /// Gives a message to the store and then the subscribers. Says whether the store took it.
+    /// Gives a message to the store, the filter clients and the subscribers. Says whether the store took it.
     fn accept(&self, topic: Arc<str>, received: Received, size: usize, origin: Origin) -> bool {
         let received = Arc::new(received);
-        let stored = self.archive(topic, received.clone(), size, origin);
+        self.metrics.messages.inc();
+        self.metrics.message_bytes.inc_by(size as u64);
+        let stored = self.archive(topic.clone(), received.clone(), size, origin);
+        if let Some(filter) = &self.filter {
+            filter.push(&topic, &received.message);
+        }
         self.subscribers.deliver(&received, memory_cost(&received, size));
         stored
     }
@@ -191,12 +233,14 @@ impl Relay {
             return false;
         }
         let cost = memory_cost(&received, size);
-        archiver.ingest(Record { pubsub_topic, received }, cost)
+        let taken = archiver.ingest(Record { pubsub_topic, received }, cost);
+        if taken { &self.metrics.archived } else { &self.metrics.unarchived }.inc();
+        taken
     }
 }
 
 /// A decoded message keeps its whole encoding alive, unknown fields included.
-fn memory_cost(received: &Received, encoded_size: usize) -> usize {
+pub(crate) fn memory_cost(received: &Received, encoded_size: usize) -> usize {
     const BOOKKEEPING: usize = 256;
     encoded_size + received.message.content_topic.len() + BOOKKEEPING
 }

@@ -66,7 +66,7 @@ pub(crate) fn gossip_config(config: &Config) -> Result<GossipConfig, ConfigBuild
     })
 }
 
-fn topic_scoring() -> TopicScoreParams {
+pub(super) fn topic_scoring() -> TopicScoreParams {
     TopicScoreParams {
         topic_weight: 1.0,
         time_in_mesh_weight: 0.01,

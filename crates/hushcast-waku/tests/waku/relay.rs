@@ -73,7 +73,8 @@ async fn peer_that_gossips_garbage_is_dropped() {
         agent: String::new(),
         bind: relay().bind,
         announce: Vec::new(),
-        max_inbound_connections: 8,
+        certificate: None,
+        limits: Default::default(),
         gossip: GossipConfig {
             router,
             scoring: Default::default(),

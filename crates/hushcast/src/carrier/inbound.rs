@@ -45,6 +45,10 @@ impl Carrier {
             Delivery::Message(received) => {
                 self.take_in(&received.hash, &received.message, Source::Relay, engine, db).map(drop)
             }
+            Delivery::Lapse => {
+                self.stores.next_round();
+                Ok(())
+            }
             Delivery::Missed(count) => {
                 tracing::debug!(count, "fell behind the relay; catching up from the stores");
                 self.stores.next_round();

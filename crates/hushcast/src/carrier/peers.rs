@@ -74,6 +74,7 @@ pub(super) async fn start_node(
     // A node that only dials out keeps the random key, so that its visits cannot be linked by it.
     let mut config = Config::new(remembered.cluster, remembered.shard_count);
     config.serve_lightpush = options.serve.is_some();
+    config.filter_server = config.filter_server.filter(|_| options.serve.is_some());
     if let Some(serve) = options.serve.clone() {
         config.key =
             serve.key.map_or_else(|| NodeKey::from_bytes(*remembered.node_key.expose()), Ok).map_err(Error::node)?;

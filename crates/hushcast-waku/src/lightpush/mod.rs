@@ -1,9 +1,11 @@
-//! Lightpush v3: publishing through another node.
+//! Lightpush: publishing through another node, by v3 or the [`legacy`] protocol.
+
+pub(crate) mod legacy;
 
 use std::sync::Arc;
 
 use bytes::Bytes;
-use hushcast_net::{Service, StreamProtocol};
+use hushcast_net::{Link, Service, StreamProtocol};
 use prost::Message;
 
 use crate::{
@@ -41,6 +43,7 @@ pub enum LightpushError {
     #[error("the peer did not publish the message (status {status}): {reason}")]
     Refused {
         /// Such as 420 for an invalid message, 429 for too many, or 505 for no relay peers.
+        /// A legacy server gives no reason but a text, which is reported as 503.
         status: u32,
         /// The peer's own words.
         reason: String,
@@ -78,10 +81,20 @@ pub(crate) async fn push(
     shard: u16,
     message: WakuMessage,
 ) -> Result<Published, LightpushError> {
-    let Prepared { topic, received, wire } = relay.prepare(shard, message)?;
+    let prepared = relay.prepare(shard, message)?;
+    let link = relay.net.link(peer)?;
+    let is_legacy = relay.net.peers().borrow().get(&peer).is_some_and(|peer| {
+        peer.identity.protocols.contains(&legacy::PROTOCOL) && !peer.identity.protocols.contains(&PROTOCOL)
+    });
+    if is_legacy { legacy::push(&link, prepared).await } else { push_v3(&link, prepared).await }
+}
+
+pub(crate) async fn push_v3(
+    link: &Link,
+    Prepared { topic, received, wire }: Prepared,
+) -> Result<Published, LightpushError> {
     let request =
         Request { request_id: Some(request_id()), pubsub_topic: Some(topic.to_string()), message: Some(wire) };
-    let link = relay.net.link(peer)?;
     let reply = link.request(PROTOCOL, &request.encode_to_vec(), RESPONSE_LIMIT).await?;
     let response = Response::decode(reply).map_err(|_| LightpushError::BadResponse)?;
     match response.status {
