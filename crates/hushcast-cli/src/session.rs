@@ -52,6 +52,15 @@ impl Session {
         Ok(home)
     }
 
+    /// Opens a home that exists. Its group may have got `channel` since the home last ran.
+    pub async fn home_with(&mut self, channel: &str) -> Outcome<Home> {
+        let home = self.home().await?;
+        if channel.contains('/') && home.channel(channel).await.is_err() {
+            let _stale = timeout(ASIDE, home.catch_up()).await;
+        }
+        Ok(home)
+    }
+
     pub async fn open(&mut self, options: Options) -> Outcome<Home> {
         Ok(self.home.insert(Home::open(self.folder()?, options).await?).clone())
     }

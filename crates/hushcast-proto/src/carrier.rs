@@ -43,6 +43,16 @@ pub struct Network {
     pub history: History,
     /// This node asks for its own topics only.
     pub light: bool,
+    /// How many milliseconds this machine's clock is known to be fast. A channel made or joined before
+    /// that was known began earlier than its record says.
+    pub clock_lead: u32,
+}
+
+impl Network {
+    /// The earliest timestamp that an envelope can have, if it was sent after `time` on our clock.
+    pub(crate) fn earliest(self, time: Timestamp) -> Timestamp {
+        time.saturating_sub(crate::CLOCK_SKEW + i64::from(self.clock_lead))
+    }
 }
 
 /// Names one attempt to publish.

@@ -13,7 +13,7 @@ use hushcast_waku::{Multiaddr, Node};
 use crate::attach::Attachment;
 use crate::directory::Directory;
 use crate::request::{Reply, Request};
-use crate::{ChannelError, Error, Listener, Options, Stage, Status};
+use crate::{ChannelError, Diagnosis, Error, Listener, Options, Stage, Status};
 
 /// An identity with its channels, and the node that carries them. Clones share it.
 ///
@@ -143,6 +143,12 @@ impl Home {
     /// The node, its peers and every channel.
     pub async fn status(&self) -> Result<Status, Error> {
         reply!(self.call(Request::Status).await?, Status).map(|status| *status)
+    }
+
+    /// Measures the peers' clocks, the mesh and each store. It takes a second or two, and publishes a
+    /// few messages of random bytes.
+    pub async fn diagnose(&self) -> Result<Diagnosis, Error> {
+        reply!(self.call(Request::Diagnose).await?, Diagnosis)
     }
 
     /// One channel's settings, members and outbox.

@@ -17,6 +17,7 @@ mod backup;
 mod carrier;
 mod db;
 mod directory;
+mod doctor;
 mod error;
 mod home;
 mod host;
@@ -27,6 +28,7 @@ mod socket;
 mod status;
 
 pub use backup::restore;
+pub use doctor::{Diagnosis, Pruning, StoreReport};
 pub use error::{Error, ErrorKind};
 pub use home::Home;
 pub use hushcast_proto::{

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use hushcast_proto::{Change, Content, Event, Invite, InviteOptions, InviteStatus, JoinOptions, NewChannel, Receipt};
 use serde::{Deserialize, Serialize};
 
-use crate::{Delivery, Error, Status};
+use crate::{Delivery, Diagnosis, Error, Status};
 
 /// How far a message has got.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -71,6 +71,7 @@ pub(crate) enum Request {
     },
     Flush,
     Status,
+    Diagnose,
     AddPeer {
         address: String,
         cluster: Option<u16>,
@@ -94,7 +95,12 @@ impl Request {
             Self::Revoke { .. } | Self::Send { .. } | Self::RemovePeer { .. } => true,
             Self::Acknowledge { report, .. } => report.is_some(),
             Self::Invites | Self::Join { .. } | Self::Wait { .. } | Self::Read { .. } | Self::CatchUp { .. } => false,
-            Self::Flush | Self::Status | Self::AddPeer { .. } | Self::Backup { .. } | Self::StepAside => false,
+            Self::Flush
+            | Self::Diagnose
+            | Self::Status
+            | Self::AddPeer { .. }
+            | Self::Backup { .. }
+            | Self::StepAside => false,
         }
     }
 }
@@ -109,6 +115,7 @@ pub(crate) enum Reply {
     Sent(Option<Receipt>),
     Events(Vec<Delivery>),
     Status(Box<Status>),
+    Diagnosis(Diagnosis),
 }
 
 pub(crate) type Answer = Result<Reply, Error>;

@@ -47,7 +47,7 @@ pub struct Invite {
 }
 
 pub async fn invite(session: &mut Session, args: Invite) -> Outcome {
-    let home = session.home().await?;
+    let home = session.current_home().await?;
     let role = if let RoleArg::Reader = args.role { Role::Reader } else { Role::Member };
     let invite = home
         .invite(&args.name, InviteOptions { member: args.member, role, uses: args.uses, lifetime: args.expires })

@@ -1,5 +1,6 @@
 pub mod backup;
 pub mod channel;
+pub mod doctor;
 pub mod invite;
 pub mod peers;
 pub mod report;

@@ -62,7 +62,7 @@ pub struct Send {
 }
 
 pub async fn send(session: &mut Session, args: Send) -> Outcome {
-    let home = session.home().await?;
+    let home = session.home_with(&args.name).await?;
     let channel = args.name.as_str();
     // Before any input is read: an unknown channel, or one that this home may not write in.
     home.send_all(channel, Vec::new()).await?;

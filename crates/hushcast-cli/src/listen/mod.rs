@@ -105,7 +105,7 @@ impl Events {
 pub async fn run(session: &mut Session, args: Listen) -> Outcome {
     let action = Action::new(&args.name, args.exec, args.webhook.as_deref(), session.output.json)?;
     let stop = signals::stop_requested()?;
-    let home = session.home().await?;
+    let home = session.home_with(&args.name).await?;
     let (channel, consumer) = (args.name.as_str(), args.consumer.as_str());
     let listener =
         if args.once { home.listen_once(channel, consumer).await? } else { home.listen(channel, consumer).await? };

@@ -221,7 +221,12 @@ impl Conversation {
             if self.charter.writing_epoch().step >= MOST_STEPS {
                 self.rekey(cx, None)?;
             }
+            let alone = self.charter.others().next().is_none();
             self.decree(cx, &Decree::Admit { id, name, identity, role })?;
+            // Nobody can ever read what was written until now, so nothing waits for it to be stored.
+            for log in self.own_logs().into_iter().filter(|_| alone) {
+                self.confirm(cx, log, &self.logs.get(&log).map(|state| state.kept.clone()).unwrap_or_default())?;
+            }
         }
 
         let mut roster = self.charter.roster.clone();

@@ -7,7 +7,7 @@ use crate::ids::{ChannelId, Epoch, MAIN, MemberId};
 use crate::ratchet::Course;
 use crate::topic::CROWD_BUCKETS;
 use crate::window::day_of;
-use crate::{Rotation, Timestamp, Topic, TopicSettings, codec};
+use crate::{Network, Rotation, Timestamp, Topic, TopicSettings, codec};
 
 /// Under the `message` rotation, how many envelopes ahead to look. After a longer run of losses a head
 /// shows the way, since heads keep to the window's topic.
@@ -85,11 +85,17 @@ impl Conversation {
     }
 
     /// Adds the topics to fetch for `from..=until`.
-    pub(crate) fn interest(&mut self, from: Timestamp, until: Timestamp, light: bool, topics: &mut BTreeSet<Topic>) {
+    pub(crate) fn interest(
+        &mut self,
+        from: Timestamp,
+        until: Timestamp,
+        network: Network,
+        topics: &mut BTreeSet<Topic>,
+    ) {
         if self.charter.is_removed() {
             return;
         }
-        let from = from.max(self.horizon());
+        let (from, light) = (from.max(self.horizon(network)), network.light);
         for channel in self.channel_ids() {
             for settings in self.settings_in_use(channel) {
                 let all = fetches_all(settings, light);
@@ -141,9 +147,9 @@ impl Conversation {
     }
 
     /// The earliest time from which an envelope can be meant for us and still be opened.
-    pub(crate) fn horizon(&self) -> Timestamp {
+    pub(crate) fn horizon(&self, network: Network) -> Timestamp {
         let first_day = self.charter.eras.iter().map(|era| era.window.first_day()).min().unwrap_or(0);
-        first_day.saturating_mul(crate::context::DAY as i64).max(self.charter.since - crate::engine::CLOCK_SKEW)
+        first_day.saturating_mul(crate::context::DAY as i64).max(network.earliest(self.charter.since))
     }
 
     /// The topic that a channel is on, and when it next changes if time decides that.

@@ -285,11 +285,11 @@ impl Engine {
 
     /// What to fetch for the time from `from` to `until`. `None` if this home has no channel.
     pub fn interest(&mut self, from: Timestamp, until: Timestamp) -> Option<Interest> {
-        let light = self.carrier.network.light;
+        let network @ Network { light, .. } = self.carrier.network;
         let conversations = self.conversations.values().filter(|conversation| !conversation.charter.is_removed());
         let starts = conversations
-            .map(Conversation::horizon)
-            .chain(self.joinings.values().map(|joining| joining.since - CLOCK_SKEW));
+            .map(|conversation| conversation.horizon(network))
+            .chain(self.joinings.values().map(|joining| network.earliest(joining.since)));
         let from = from.max(starts.min()?);
         let window = self.conversations.values().filter_map(|c| c.shortest_named_window(light)).min();
         // Some stores refuse a span of more than a day.
@@ -298,7 +298,7 @@ impl Engine {
 
         let mut topics = BTreeSet::new();
         for conversation in self.conversations.values_mut() {
-            conversation.interest(from, until, light, &mut topics);
+            conversation.interest(from, until, network, &mut topics);
         }
         let doors =
             self.offers.values().map(|offer| &offer.door).chain(self.joinings.values().map(|joining| &joining.door));

@@ -211,7 +211,7 @@ impl World {
             Place::Partitioned => Reach::Relay,
             Place::Offline => Reach::Nowhere,
         };
-        Network { reach, history, light: self.homes[home].light }
+        Network { reach, history, light: self.homes[home].light, clock_lead: 0 }
     }
 
     fn plan_fetch(&mut self, home: usize, delay: u64) {

@@ -22,7 +22,7 @@ pub(crate) struct Clock {
     pub(crate) correction: i64,
 }
 
-pub(super) fn system_time() -> Timestamp {
+pub(crate) fn system_time() -> Timestamp {
     SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as i64)
 }
 

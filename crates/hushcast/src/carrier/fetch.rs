@@ -79,8 +79,8 @@ impl Pass {
             }
             // Our clock may be fast, too. So progress is what the store has shown, less the disorder
             // that it allows; an empty span counts only up to its start.
-            let through = newest.map_or(interest.from, |newest: Timestamp| newest - CLOCK_SKEW);
-            self.tell(Step::Found(Vec::new(), Some(through))).await?;
+            let through = newest.map(|newest: Timestamp| newest - CLOCK_SKEW).or((!last).then_some(interest.from));
+            self.tell(Step::Found(Vec::new(), through)).await?;
             if last {
                 break;
             }
@@ -104,6 +104,9 @@ impl Pass {
                 let heads = listings.iter_mut().filter(|listing| !listing.ahead.is_empty());
                 let earliest = heads.min_by_key(|listing| listing.ahead[0].0);
                 let Some((time, envelope)) = earliest.and_then(|listing| listing.ahead.pop_front()) else { break };
+                if newest.is_none() {
+                    let _stopping = self.news.send(News::Oldest(self.store, time)).await;
+                }
                 newest = newest.max(Some(time));
                 envelopes.extend(envelope);
             }
@@ -153,7 +156,12 @@ impl Pass {
 
     async fn query(&self, query: StoreQuery) -> Result<StorePage, String> {
         let query = StoreQuery { forward: true, limit: Some(StoreQuery::MAX_PAGE_SIZE), ..query };
-        let page = tokio::time::timeout(QUERY_TIMEOUT, self.node.query(self.store, query)).await;
-        page.map_err(|_| "it did not answer in time".to_owned())?.map_err(|error| error.to_string())
+        self::query(&self.node, self.store, query, QUERY_TIMEOUT).await
     }
+}
+
+/// Fails with words for a user.
+pub(crate) async fn query(node: &Node, store: PeerId, query: StoreQuery, limit: Duration) -> Result<StorePage, String> {
+    let page = tokio::time::timeout(limit, node.query(store, query)).await;
+    page.map_err(|_| "it did not answer in time".to_owned())?.map_err(|error| error.to_string())
 }

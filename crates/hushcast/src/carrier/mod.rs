@@ -18,15 +18,19 @@ use tokio::runtime::Handle;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, timeout};
 
-use self::clock::{Clock, system_time};
+use self::clock::Clock;
+pub(crate) use self::clock::system_time;
+pub(crate) use self::fetch::query;
 use self::inbound::Strangers;
+pub(crate) use self::publish::publish;
 use self::publish::{Absence, Landing, Outgoing};
 use self::stores::Stores;
 use crate::db::{Db, Remembered, Stored};
 use crate::directory::Directory;
 use crate::{Error, Options};
 
-const NANOS: i64 = 1_000_000;
+/// In a millisecond.
+pub(crate) const NANOS: i64 = 1_000_000;
 /// Waku's payload version for Noise.
 const NOISE_PAYLOAD: u32 = 2;
 /// One batch takes no more live envelopes once it holds this many bytes.
@@ -42,12 +46,14 @@ pub(crate) enum News {
     Live(Delivery),
     Peers,
     Pass(PeerId, u64, fetch::Step),
+    /// A store was seen to hold a message of this time.
+    Oldest(PeerId, Timestamp),
     Landed(Vec<Landing>),
     /// How many milliseconds ahead a peer's clock is, if it has a say in ours.
     Time(PeerId, Option<i64>),
 }
 
-fn millis(message: &WakuMessage) -> Timestamp {
+pub(crate) fn millis(message: &WakuMessage) -> Timestamp {
     message.timestamp.unwrap_or(0).div_euclid(NANOS)
 }
 
@@ -215,6 +221,7 @@ impl Carrier {
             News::Live(delivery) => self.handle_live(delivery, engine, db)?,
             News::Peers => self.follow_peers(),
             News::Pass(store, number, step) => self.handle_step(store, number, step, engine, db)?,
+            News::Oldest(store, time) => db.note_earliest(store, time)?,
             News::Landed(landings) => {
                 let mut cx = Context { storage: db, rng: &mut rand::rng(), now: self.clock.now() };
                 for Landing { ticket, outcome, absence } in landings {
@@ -314,7 +321,9 @@ impl Carrier {
         }
         let timeless = self.ask_the_time();
         let (history, history_changes) = self.stores.history(self.dialling());
-        self.told = Network { reach, history: if timeless { History::Unread } else { history }, light: false };
+        let clock_lead = self.clock.correction.saturating_neg().clamp(0, u32::MAX.into()) as u32;
+        self.told =
+            Network { reach, history: if timeless { History::Unread } else { history }, light: false, clock_lead };
         if self.told.history == History::Complete {
             self.caught_up_at.get_or_insert_with(Instant::now);
         }

@@ -64,7 +64,7 @@ pub(super) async fn run(node: Node, mut queue: mpsc::Receiver<Vec<Outgoing>>, ne
 }
 
 /// By relay where a peer relays the shard, and otherwise through one that will publish for us.
-async fn publish(node: &Node, shard: u16, message: WakuMessage) -> bool {
+pub(crate) async fn publish(node: &Node, shard: u16, message: WakuMessage) -> bool {
     let pushers: Vec<PeerId> = {
         let peers = node.peers();
         let peers = peers.borrow();
@@ -152,6 +152,6 @@ async fn confirm(node: &Node, mut published: mpsc::Receiver<Vec<(Ticket, Message
 /// The hashes asked for and those found, if the store answers.
 async fn look_up(node: &Node, store: PeerId, hashes: Vec<MessageHash>) -> Option<(Vec<MessageHash>, Vec<MessageHash>)> {
     let query = StoreQuery { hashes: hashes.clone(), limit: Some(StoreQuery::MAX_PAGE_SIZE), ..StoreQuery::default() };
-    let page = timeout(READ_BACK, node.query(store, query)).await.ok()?.ok()?;
+    let page = super::query(node, store, query, READ_BACK).await.ok()?;
     Some((hashes, page.entries.into_iter().map(|entry| entry.hash).collect()))
 }

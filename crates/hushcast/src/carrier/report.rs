@@ -3,8 +3,11 @@
 use hushcast_proto::{ChannelStatus, History, Reach};
 use hushcast_waku::Multiaddr;
 
-use super::Carrier;
 use super::publish::Absence;
+use super::{Carrier, News};
+use crate::Diagnosis;
+use crate::db::{Db, Stored};
+use crate::doctor::Examination;
 use crate::{Error, PeerStatus, Status};
 
 impl Carrier {
@@ -53,6 +56,35 @@ impl Carrier {
             (Reach::Store, Some(Absence::NoAnswer)) => "no store answers; run `hushcast doctor`".into(),
             (Reach::Store, None) => return None,
         })
+    }
+
+    pub(crate) fn examination(&self, db: &Db) -> Stored<Examination> {
+        let all = || (0..self.remembered.shard_count).collect();
+        let served =
+            self.options.serve.as_ref().map(|serve| if serve.shards.is_empty() { all() } else { serve.shards.clone() });
+        let stores = self.stores.stores.keys().map(|&store| Ok((store, db.earliest_seen(store)?)));
+        Ok(Examination {
+            node: self.node.clone(),
+            peers: self.peers.clone(),
+            shard_count: self.remembered.shard_count,
+            served_shards: served.unwrap_or_default(),
+            stores: stores.collect::<Stored<_>>()?,
+            correction: self.clock.correction,
+        })
+    }
+
+    /// Each store's oldest message is remembered, so that the next examination can tell if it has gone.
+    pub(crate) fn examine(&self, examination: Examination, done: impl FnOnce(Diagnosis) + Send + 'static) {
+        let reports = self.reports.clone();
+        self.runtime.spawn(async move {
+            let diagnosis = examination.run().await;
+            for store in &diagnosis.stores {
+                if let (Ok(id), Some(oldest)) = (store.peer_id.parse(), store.oldest) {
+                    let _stopping = reports.send(News::Oldest(id, oldest)).await;
+                }
+            }
+            done(diagnosis);
+        });
     }
 
     pub(crate) fn status(&self, fingerprint: String, channels: Vec<ChannelStatus>, joining: Vec<String>) -> Status {

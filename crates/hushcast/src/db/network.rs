@@ -35,13 +35,25 @@ impl Db {
     }
 
     pub(crate) fn set_fetched(&self, store: PeerId, time: Timestamp) -> Stored<()> {
-        let sql = "INSERT INTO stores VALUES (?1, ?2) ON CONFLICT DO UPDATE SET fetched = ?2 WHERE fetched != ?2";
+        let sql = "INSERT INTO stores VALUES (?1, ?2, NULL) ON CONFLICT DO UPDATE SET fetched = ?2 WHERE fetched != ?2";
         if self.run(sql, (store.to_bytes(), time))? > 0 {
             let sql =
                 "DELETE FROM stores WHERE peer IN (SELECT peer FROM stores ORDER BY fetched DESC LIMIT -1 OFFSET ?)";
             self.run(sql, [REMEMBERED_STORES])?;
         }
         Ok(())
+    }
+
+    pub(crate) fn earliest_seen(&self, store: PeerId) -> Stored<Option<Timestamp>> {
+        Ok(self.find("SELECT earliest FROM stores WHERE peer = ?", [store.to_bytes()], |row| row.get(0))?.flatten())
+    }
+
+    pub(crate) fn note_earliest(&self, store: PeerId, time: Timestamp) -> Stored<()> {
+        if self.earliest_seen(store)?.is_some_and(|earliest| earliest <= time) {
+            return Ok(());
+        }
+        let sql = "INSERT INTO stores VALUES (?1, 0, ?2) ON CONFLICT DO UPDATE SET earliest = ?2";
+        self.run(sql, (store.to_bytes(), time)).map(drop)
     }
 
     pub(crate) fn rewind_stores(&self, time: Timestamp) -> Stored<()> {

@@ -32,8 +32,8 @@ CREATE TABLE consumers (
 -- The node's key, network, peers and addresses.
 CREATE TABLE settings (name TEXT PRIMARY KEY, value BLOB NOT NULL) STRICT, WITHOUT ROWID;
 
--- The time up to which each store has been read.
-CREATE TABLE stores (peer BLOB PRIMARY KEY, fetched INTEGER NOT NULL) STRICT, WITHOUT ROWID;
+-- The time up to which each store has been read, and the earliest timestamp ever seen in it.
+CREATE TABLE stores (peer BLOB PRIMARY KEY, fetched INTEGER NOT NULL, earliest INTEGER) STRICT, WITHOUT ROWID;
 
 -- The Waku hashes of the envelopes that this home sent or opened, so that none is fetched again.
 CREATE TABLE envelopes (hash BLOB PRIMARY KEY, timestamp INTEGER NOT NULL) STRICT, WITHOUT ROWID;

@@ -7,6 +7,7 @@ use super::Call;
 use super::waiting::{Condition, Waiter};
 use super::worker::Worker;
 use crate::db::Stored;
+use crate::doctor::Examination;
 use crate::request::{Answer, Reply, Request};
 use crate::{Error, Status};
 
@@ -14,6 +15,7 @@ enum Step {
     Reply(Reply),
     Wait(Condition),
     AfterCommit,
+    Examine(Box<Examination>),
 }
 
 const DONE: Step = Step::Reply(Reply::Done);
@@ -36,6 +38,9 @@ impl Worker {
             Ok(Step::Reply(reply)) => self.answers.push((answer, Ok(reply))),
             Ok(Step::Wait(condition)) => self.waiters.push(Waiter { condition, answer }),
             Ok(Step::AfterCommit) => self.backups.push((answer, request)),
+            Ok(Step::Examine(examination)) => self.carrier.examine(*examination, |diagnosis| {
+                let _gone = answer.send(Ok(Reply::Diagnosis(diagnosis)));
+            }),
             Err(error) => {
                 self.answers.push((answer, Err(Error::clone(&error))));
                 if let Error::Channel(ChannelError::Storage(error)) = error {
@@ -113,6 +118,7 @@ impl Worker {
                 Step::Wait(Condition::Flushed)
             }
             Request::Status => Step::Reply(Reply::Status(Box::new(self.status()?))),
+            Request::Diagnose => Step::Examine(Box::new(self.carrier.examination(&self.db)?)),
             Request::AddPeer { address, cluster, shard_count } => {
                 let address = address.parse().map_err(Error::node)?;
                 self.carrier.check_peer(&address)?;

@@ -132,8 +132,10 @@ impl Conversation {
             let seq = self.label(cx, id, ack.through)?.map_or(0, |label| label.header.whole_seq());
             self.contacts.edit_or_default(from).acked.insert(id.channel, Position { index: ack.through, seq });
             if self.writes(id) {
-                // What came before a member it acknowledges without having it.
-                let floor = self.floor_for(cx, id, from)?;
+                // A member acknowledges what came before it without having it, so an earlier one must.
+                let since = self.charter.member(from).map(|member| member.since);
+                let earliest = self.charter.others().all(|(_, other)| Some(other.since) >= since);
+                let floor = if earliest { 0 } else { self.floor_for(cx, id, from)? };
                 self.confirm(cx, id, &Indices::from_iter([floor + 1..ack.through.min(tip) + 1]))?;
             }
         }

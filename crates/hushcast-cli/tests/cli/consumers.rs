@@ -1,0 +1,117 @@
+//! Named consumers: pipes, commands and webhooks.
+
+use std::fs;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpListener;
+use std::process::Command;
+
+use serde_json::Value;
+
+use crate::support::*;
+
+fn home_with(lines: &str) -> Home {
+    let home = Home::new();
+    home.ok(&["new", "ops", "--as", "me"]);
+    home.feed(&["send", "ops", "--lines", "--wait", "queued"], lines.as_bytes()).ok();
+    home
+}
+
+fn shell(home: &Home, script: &str) -> String {
+    let output = Command::new("sh").args(["-c", script]).env("H", BINARY).env("HUSHCAST_HOME", &home.path).output();
+    Ran::from(output.unwrap()).ok().text()
+}
+
+#[test]
+fn each_consumer_has_its_own_place_and_one_listener() {
+    let home = home_with("a\nb\nc\n");
+    assert_eq!(home.ok(&["listen", "ops", "--count", "2"]).text(), "a\nb\n");
+    let pager = home.start(&["listen", "ops", "--consumer", "pager"]);
+    assert_eq!(pager.try_line().unwrap(), "a");
+    home.run(&["listen", "ops", "--consumer", "pager"]).fails(1, "another listener");
+    assert_eq!(
+        home.run(&["listen", "ops", "--count", "2", "--timeout", "1s"]).fails(75, "got 1 message of 2").text(),
+        "c\n"
+    );
+}
+
+#[test]
+fn a_severity_filter_passes_over_messages_for_good() {
+    let home = home_with("routine\n");
+    home.ok(&["send", "ops", "fire", "--severity", "critical", "--wait", "queued"]);
+    assert_eq!(home.ok(&["listen", "ops", "--count", "1", "--min-severity", "warning"]).text(), "fire\n");
+    assert_eq!(home.news(), [""; 0]);
+}
+
+#[test]
+fn a_closed_pipe_loses_nothing() {
+    let lines: String = (1..=3000).map(|number| format!("{number}\n")).collect();
+    let home = home_with(&lines);
+    assert_eq!(
+        shell(&home, "$H listen ops | true; $H listen ops | head -n2; $H listen ops --once | head -n1"),
+        "1\n2\n3\n"
+    );
+    assert!(shell(&home, "$H listen ops --once | head -n1500").ends_with("\n1503\n"));
+    // What `head` read in bulk may come again, but nothing is passed over.
+    let rest = home.ok(&["listen", "ops", "--once"]).text();
+    assert!(lines.ends_with(&rest) && rest.contains("\n1504\n"));
+    assert_eq!(home.news(), [""; 0]);
+}
+
+#[test]
+fn a_command_gets_the_message_as_data_and_is_retried_under_the_same_id() {
+    let home = home_with("");
+    let (text, out) = ("$(touch hacked) `id`; \"quoted\"\nsecond line", home.beside("out"));
+    let sent = home
+        .ok(&["send", "ops", text, "--title", "$HOME", "--tag", "a", "--tag", "b", "--wait", "queued", "--json"])
+        .json()
+        .remove(0);
+    let command = format!(
+        r#"echo "$HUSHCAST_ID $HUSHCAST_FROM $HUSHCAST_TITLE $HUSHCAST_TAGS" >>{out}; [ $(wc -l <{out}) = 3 ] && cat >>{out}"#
+    );
+    assert!(home.ok(&["listen", "ops", "--once", "--exec", &command]).stderr.contains("trying again"));
+    let attempt = format!("{} me $HOME a,b\n", sent["id"].as_str().unwrap());
+    assert_eq!(fs::read_to_string(out).unwrap(), attempt.repeat(3) + text);
+    assert_eq!(home.news(), [""; 0]);
+}
+
+#[test]
+fn an_outage_gives_nothing_up_and_a_bad_message_holds_nothing_up() {
+    let home = home_with("good 1\nbad\nbad\ngood 2\n");
+    home.run(&["listen", "ops", "--once", "--retry-for", "0s", "--exec", "false"]).fails(75, "keeps failing");
+    let command =
+        r#"case $HUSHCAST_TEXT in bad) exit 3;; good*) echo "$HUSHCAST_TEXT";; *) echo "$HUSHCAST_EVENT";; esac"#;
+    let mut printed = home.ok(&["listen", "ops", "--once", "--retry-for", "300ms", "--exec", command]).text();
+    printed += &home.ok(&["listen", "ops", "--once", "--exec", command]).text();
+    assert_eq!(printed, "good 1\ngood 2\nfailed\nfailed\n");
+    let all = home.ok(&["listen", "ops", "--once", "--json", "--consumer", "other"]).json();
+    assert_eq!(
+        (&all[4]["id"], all[4]["reason"].as_str()),
+        (&all[1]["id"], Some("the command ended with exit status: 3"))
+    );
+}
+
+#[test]
+fn a_webhook_advances_only_on_success() {
+    let home = home_with("one\ntwo\n");
+    let server = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}/hook", server.local_addr().unwrap());
+    let mut listener = home.start(&["listen", "ops", "--count", "2", "--webhook", &url]);
+    let texts = ["503 Busy", "302 Found\r\nLocation: /elsewhere", "204 No Content", "200 OK"].map(|status| {
+        let mut request = BufReader::new(server.accept().unwrap().0);
+        let head: Vec<_> = request
+            .by_ref()
+            .lines()
+            .map(|line| line.unwrap().to_lowercase())
+            .take_while(|line| !line.is_empty())
+            .collect();
+        let header = |name: &str| head.iter().find_map(|line| line.strip_prefix(name)).unwrap();
+        let body: Value =
+            serde_json::from_reader(request.by_ref().take(header("content-length: ").parse().unwrap())).unwrap();
+        assert_eq!((&head[0][..], Some(header("idempotency-key: "))), ("post /hook http/1.1", body["id"].as_str()));
+        write!(request.into_inner(), "HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: 0\r\n\r\n").unwrap();
+        brief(&body)
+    });
+    assert_eq!(texts, ["one", "one", "one", "two"]);
+    assert!(listener.child.wait().unwrap().success());
+    assert_eq!(home.news(), [""; 0]);
+}

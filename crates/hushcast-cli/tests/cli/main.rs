@@ -1,0 +1,13 @@
+//! The binary as users run it: real processes, sockets and files.
+
+#![allow(clippy::unwrap_used, reason = "tests")]
+
+mod bad_input;
+mod clocks;
+mod consumers;
+mod crashes;
+mod delivery;
+mod doctor;
+mod first_minutes;
+mod recovery;
+mod support;
