@@ -7,10 +7,13 @@
 //! NWAKU=/path/to/wakunode2 unshare -rn sh -c 'ip link set lo up && cargo test -- --ignored'
 //! ```
 
+mod certificate;
+mod http;
+mod js_waku;
+
 use std::{
-    env, fs,
-    io::{self, Read, Write},
-    net::{Ipv4Addr, TcpListener, TcpStream},
+    env, fs, io,
+    net::{Ipv4Addr, TcpListener},
     process::{Child, Command, Stdio},
     thread,
     time::{Duration, Instant},
@@ -18,8 +21,13 @@ use std::{
 
 use tempfile::TempDir;
 
+pub use self::{
+    certificate::self_signed,
+    http::{Response, http},
+    js_waku::JsWaku,
+};
+
 const START_TIMEOUT: Duration = Duration::from_secs(60);
-const REST_TIMEOUT: Duration = Duration::from_secs(30);
 const LOG_FILE: &str = "nwaku.log";
 
 /// A running nwaku, with a temporary working directory. Dropping it kills the process.
@@ -103,19 +111,8 @@ impl Nwaku {
 
     /// Calls its REST API with a JSON body, which may be empty. Returns the status and the body.
     pub fn rest(&self, method: &str, path: &str, body: &str) -> io::Result<(u16, String)> {
-        let mut socket = TcpStream::connect((Ipv4Addr::LOCALHOST, self.rest_port))?;
-        socket.set_read_timeout(Some(REST_TIMEOUT))?;
-        let request = format!(
-            "{method} {path} HTTP/1.1\r\nHost: 127.0.0.1\r\nConnection: close\r\n\
-             Content-Type: application/json\r\nContent-Length: {}\r\n\r\n{body}",
-            body.len()
-        );
-        socket.write_all(request.as_bytes())?;
-        let mut response = String::new();
-        socket.read_to_string(&mut response)?;
-        let status = response.split(' ').nth(1).and_then(|status| status.parse().ok());
-        let body = response.split_once("\r\n\r\n").map(|(_, body)| body.to_owned());
-        status.zip(body).ok_or_else(|| io::Error::other(format!("not an HTTP response: {response}")))
+        let response = http(self.rest_port, method, path, &[("Content-Type", "application/json")], body)?;
+        Ok((response.status, response.body))
     }
 
     fn wait_until_ready(&mut self) -> io::Result<String> {
@@ -140,6 +137,11 @@ impl Drop for Nwaku {
     }
 }
 
+/// A port on loopback that was free a moment ago.
+pub fn free_port() -> io::Result<u16> {
+    Ok(free_ports()?.0)
+}
+
 fn free_ports() -> io::Result<(u16, u16)> {
     let bind = || TcpListener::bind((Ipv4Addr::LOCALHOST, 0));
     let (first, second) = (bind()?, bind()?);
@@ -151,7 +153,7 @@ fn require_loopback_only() -> io::Result<()> {
     match if_addrs::get_if_addrs()?.iter().find(|interface| !interface.is_loopback()) {
         None => Ok(()),
         Some(interface) => Err(io::Error::other(format!(
-            "nwaku could reach the network through {}: run this under `unshare -rn`, after `ip link set lo up`",
+            "the peer could reach the network through {}: run this under `unshare -rn`, after `ip link set lo up`",
             interface.name
         ))),
     }

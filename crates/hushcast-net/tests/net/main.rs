@@ -3,6 +3,7 @@
 
 mod connections;
 mod gossip;
+mod limits;
 mod scripted;
 mod streams;
 mod support;

@@ -8,7 +8,7 @@ use axum::{
     http::StatusCode,
     routing::{delete, get, post},
 };
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer, de};
 use serde_json::{Value, json};
 
 use super::{
@@ -30,7 +30,13 @@ type Answer = (StatusCode, Json<Value>);
 struct Change {
     request_id: String,
     pubsub_topic: Option<String>,
+    #[serde(deserialize_with = "not_empty")]
     content_filters: Vec<String>,
+}
+
+fn not_empty<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
+    let topics = Some(Vec::deserialize(deserializer)?).filter(|topics| !topics.is_empty());
+    topics.ok_or_else(|| de::Error::custom("contentFilters is empty"))
 }
 
 #[derive(Deserialize)]
@@ -105,8 +111,8 @@ async fn served(filter: &Filter) -> Result<(), Refusal> {
 
 impl Api {
     fn topics_of(&self, change: &Change) -> Result<BTreeSet<FilterTopic>, Refusal> {
-        if !(1..=MAX_TOPICS_PER_REQUEST).contains(&change.content_filters.len()) {
-            return Err(bad_request(format!("BAD_REQUEST: name 1 to {MAX_TOPICS_PER_REQUEST} contentFilters")));
+        if change.content_filters.len() > MAX_TOPICS_PER_REQUEST {
+            return Err(bad_request(format!("BAD_REQUEST: name at most {MAX_TOPICS_PER_REQUEST} contentFilters")));
         }
         let topic = |content_topic: &String| {
             let shard = match &change.pubsub_topic {

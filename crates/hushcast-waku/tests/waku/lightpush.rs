@@ -1,6 +1,7 @@
+use hushcast_net::{Service, StreamProtocol};
 use hushcast_waku::{Config, LightpushError, Published, WakuMessage};
 
-use crate::support::*;
+use crate::{raw::*, support::*};
 
 fn status(outcome: Result<Published, LightpushError>) -> u32 {
     match outcome {
@@ -41,4 +42,23 @@ async fn refusals_have_their_status() {
     assert_eq!(status(client.lightpush(id, 0, message(0, 8)).await), 505);
     assert_eq!(status(client.lightpush(id, 0, message(0, 1024)).await), 420);
     assert_eq!(status(client.lightpush(id, SHARDS, message(0, 8)).await), 421);
+}
+
+#[tokio::test]
+async fn peer_with_only_the_legacy_protocol_is_spoken_to_in_it() {
+    let server = start(Config { max_message_size: 1024, ..store() }).await;
+    let upstream = RawClient::connect(&server.addresses()[0]).await;
+    let (link, legacy) = (upstream.link.clone(), StreamProtocol::new("/vac/waku/lightpush/2.0.0-beta1"));
+    let mut proxy = bare_swarm();
+    proxy.serve(Service::requests(legacy.clone(), 4096, move |_, request| {
+        let (link, legacy) = (link.clone(), legacy.clone());
+        async move { link.request(legacy, &request, 4096).await.unwrap().to_vec() }
+    }));
+    let proxy = proxy.start().unwrap();
+    let client = start(Config { peers: proxy.addresses().to_vec(), ..light() }).await;
+    let id = until(&client, proxy.peer_id(), |peer| peer.lightpush).await.id;
+
+    let hash = client.lightpush(id, 0, message(0, 8)).await.unwrap().hash;
+    assert_eq!(stored(&server, server.peer_id(), &[hash]).await, [hash]);
+    assert_eq!(status(client.lightpush(id, 0, message(0, 1024)).await), 503);
 }

@@ -2,13 +2,11 @@
 
 use std::time::{Duration, SystemTime};
 
-use hushcast_testkit::Nwaku;
-use hushcast_waku::{Config, Delivery, MessageHash, Node, StoreError, StoreQuery, WakuMessage};
-use tokio::{task::block_in_place, time::interval};
+use hushcast_testkit::{Nwaku, free_port};
+use hushcast_waku::{Config, Delivery, FilterClientConfig, MessageHash, Node, StoreError, StoreQuery, WakuMessage};
+use tokio::task::block_in_place;
 
 use crate::support::*;
-
-const SHARD_0: &str = "%2Fwaku%2F2%2Frs%2F42%2F0";
 
 fn nwaku(flags: &[&str]) -> Nwaku {
     block_in_place(|| Nwaku::start(CLUSTER, SHARDS, flags)).unwrap()
@@ -24,17 +22,6 @@ fn rest(nwaku: &Nwaku, method: &str, path: &str, body: &str) -> String {
 fn hello_json() -> String {
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_nanos();
     format!(r#"{{"payload":"aGVsbG8=","contentTopic":"{CONTENT_TOPIC}","timestamp":{now}}}"#)
-}
-
-/// nwaku gives no sign of when it has acted on something, so the test has to keep asking.
-async fn eventually(mut condition: impl AsyncFnMut() -> bool) {
-    let mut pace = interval(Duration::from_millis(10));
-    soon(async {
-        while !condition().await {
-            pace.tick().await;
-        }
-    })
-    .await;
 }
 
 async fn wait_for_mesh(nwaku: &Nwaku, node: &Node) {
@@ -156,4 +143,89 @@ async fn returning_key_is_served_and_not_penalised() {
         node.shutdown().await;
     }
     assert!(!nwaku.log().contains("backingOff peer attempted to graft"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs nwaku: set NWAKU"]
+async fn its_filter_serves_this_node_over_websocket_and_is_renewed_when_it_forgets() {
+    let port = free_port().unwrap();
+    let nwaku = nwaku(&[
+        "--filter=true",
+        "--filter-subscription-timeout=2",
+        "--websocket-support=true",
+        &format!("--websocket-port={port}"),
+    ]);
+    let (writer, id) = join(light(), nwaku.multiaddr()).await;
+    let filter_client = FilterClientConfig { ping_interval: Duration::from_secs(4), ..Default::default() };
+    let address = format!("/ip4/127.0.0.1/tcp/{port}/ws/p2p/{id}");
+    let (client, _) = join(Config { filter_client, ..light() }, address).await;
+    let (filter, mut pushes) = subscribe(&client).await;
+    let hash = writer.publish(0, message(0, LARGE)).await.unwrap().hash;
+    assert_eq!(next_hash(&mut pushes).await, hash);
+
+    assert_eq!(soon(pushes.recv()).await, Some(Delivery::Lapse));
+    let hash = writer.publish(0, message(1, 8)).await.unwrap().hash;
+    assert_eq!(next_hash(&mut pushes).await, hash);
+
+    drop(filter);
+    eventually(async || !rest(&nwaku, "GET", "/admin/v1/filter/subscriptions", "").contains(CONTENT_TOPIC)).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs nwaku: set NWAKU"]
+async fn this_nodes_filter_and_legacy_lightpush_serve_it_over_tcp_and_websocket() {
+    for bind in ["/ip4/127.0.0.1/tcp/0", "/ip4/127.0.0.1/tcp/0/ws"] {
+        let server = start(Config { bind: vec![bind.parse().unwrap()], ..store() }).await;
+        let address = &server.addresses()[0];
+        let nwaku = nwaku(&[
+            "--relay=false",
+            "--websocket-support=true",
+            &format!("--websocket-port={}", free_port().unwrap()),
+            &format!("--filternode={address}"),
+            &format!("--lightpushnode={address}"),
+        ]);
+        let shard = server.pubsub_topic(0);
+        let topics = format!(r#"{{"requestId":"1","pubsubTopic":"{shard}","contentFilters":["{CONTENT_TOPIC}"]}}"#);
+        rest(&nwaku, "POST", "/filter/v2/subscriptions", &topics);
+        rest(&nwaku, "GET", "/filter/v2/subscriptions/ping", "");
+
+        let pushed = format!("/filter/v2/messages/{}", CONTENT_TOPIC.replace('/', "%2F"));
+        let push = format!(r#"{{"pubsubTopic":"{shard}","message":{}}}"#, hello_json());
+        rest(&nwaku, "POST", "/lightpush/v1/message", &push);
+        eventually(async || rest(&nwaku, "GET", &pushed, "").contains("aGVsbG8=")).await;
+        server.publish(0, message(0, LARGE)).await.unwrap();
+        eventually(async || rest(&nwaku, "GET", &pushed, "").len() > LARGE).await;
+
+        rest(&nwaku, "DELETE", "/filter/v2/subscriptions", &topics);
+        assert_eq!(metric(&server, "waku_filter_clients"), 0);
+    }
+}
+
+/// Only the REST API uses the legacy protocol with a peer that has v3.
+#[cfg(feature = "rest")]
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs nwaku: set NWAKU"]
+async fn its_legacy_lightpush_serves_this_node() {
+    let nwaku = nwaku(&["--lightpush=true"]);
+    let (reader, _) = join(relay(), nwaku.multiaddr()).await;
+    let mut subscription = reader.subscribe();
+    wait_for_mesh(&nwaku, &reader).await;
+    let client = crate::rest::Served::new(join(light(), nwaku.multiaddr()).await.0).await;
+
+    let message: serde_json::Value = serde_json::from_str(&hello_json()).unwrap();
+    let push = serde_json::json!({ "pubsubTopic": reader.pubsub_topic(0), "message": message });
+    assert_eq!(client.send("POST", "/lightpush/v1/message", push.clone()), 200);
+    let Some(Delivery::Message(received)) = soon(subscription.recv()).await else { panic!() };
+    assert_eq!(received.message.payload, "hello");
+    assert_eq!(client.send("POST", "/lightpush/v1/message", push), 503, "nwaku refuses a repeat");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs nwaku: set NWAKU"]
+async fn it_learns_this_nodes_shards_from_the_metadata() {
+    let node = start(Config { shards: vec![1], ..relay() }).await;
+    let nwaku = nwaku(&["--relay=false"]);
+    rest(&nwaku, "POST", "/admin/v1/peers", &format!(r#"["{}"]"#, node.addresses()[0]));
+    let path = format!("/admin/v1/peer/{}", node.peer_id());
+    eventually(async || rest(&nwaku, "GET", &path, "").contains(r#""shards":[1],"connected":"Connected""#)).await;
 }

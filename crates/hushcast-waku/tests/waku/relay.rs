@@ -1,7 +1,6 @@
-use hushcast_net::{Builder, GossipConfig, gossipsub};
 use hushcast_waku::{Config, Node, NodeKey, PublishError, StartError, WakuMessage};
 
-use crate::support::*;
+use crate::{raw::bare_swarm, support::*};
 
 #[tokio::test]
 async fn lone_node_delivers_to_itself_and_needs_a_store_to_succeed() {
@@ -63,32 +62,7 @@ async fn peer_of_another_cluster_is_dropped_with_the_reason() {
 async fn peer_that_gossips_garbage_is_dropped() {
     let node = start(relay()).await;
     let mut subscription = node.subscribe();
-    let router = gossipsub::ConfigBuilder::default()
-        .protocol_id("/vac/waku/relay/2.0.0", gossipsub::Version::V1_1)
-        .message_id_fn(|message| message.data.clone().into())
-        .build()
-        .unwrap();
-    let mut builder = Builder::new(hushcast_net::Config {
-        key: NodeKey::generate(),
-        agent: String::new(),
-        bind: relay().bind,
-        announce: Vec::new(),
-        certificate: None,
-        limits: Default::default(),
-        gossip: GossipConfig {
-            router,
-            scoring: Default::default(),
-            thresholds: Default::default(),
-            topics: Vec::new(),
-            max_message_size: 1024,
-            max_direct_peers: 0,
-            returning: false,
-        },
-    })
-    .unwrap();
-    let metadata = hushcast_net::StreamProtocol::new("/vac/waku/metadata/1.0.0");
-    builder.serve(hushcast_net::Service::requests(metadata, 1024, async |_, _| vec![0x08, CLUSTER as u8]));
-    let rogue = builder.start().unwrap();
+    let rogue = bare_swarm().start().unwrap();
     node.add_peer(rogue.addresses()[0].clone()).unwrap();
     let before = until(&node, rogue.peer_id(), |peer| peer.connected).await;
     soon(rogue.peers().wait_for(|peers| peers.values().any(|peer| !peer.topics.is_empty()))).await.unwrap();
