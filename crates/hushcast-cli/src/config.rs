@@ -8,7 +8,8 @@ use std::{fs, io};
 
 use clap::Args;
 use data_encoding::HEXLOWER_PERMISSIVE;
-use hushcast::{Multiaddr, NodeKey, Options, Retention, Serve};
+use hushcast::{Certificate, Limits, Multiaddr, NodeKey, Options, Retention, Serve};
+use hushcast_waku::multiaddr::Protocol;
 use serde::{Deserialize, Deserializer, de};
 use zeroize::Zeroizing;
 
@@ -23,7 +24,7 @@ const DEFAULT_BIND: &str = "/ip4/0.0.0.0/tcp/60000";
     after_help = "Each option can also stand in hushcast.toml in the home, as in\n  peer = [\"/dns4/hub.example/tcp/60000/p2p/16Uiu2...\"]\n  retention = \"time:30d\""
 )]
 pub struct NodeOptions {
-    /// Listen here; port 0 picks a free one [repeats] [default: /ip4/0.0.0.0/tcp/60000]
+    /// Listen here, for WebSocket if it ends in /ws or /wss; port 0 picks a free one [repeats] [default: /ip4/0.0.0.0/tcp/60000]
     #[arg(long, value_name = "MULTIADDR")]
     #[serde(deserialize_with = "one_or_many")]
     bind: Vec<Multiaddr>,
@@ -38,6 +39,24 @@ pub struct NodeOptions {
     /// Serve HTTP here; port 0 picks a free one [default: 127.0.0.1:8787]
     #[arg(long, value_name = "ADDR")]
     pub http: Option<SocketAddr>,
+    /// Serve nwaku's REST API here, without authentication; port 0 picks a free one
+    #[arg(long, value_name = "ADDR")]
+    pub waku_rest: Option<SocketAddr>,
+    /// The certificate chain for /wss, in PEM
+    #[arg(long, value_name = "FILE")]
+    tls_cert_file: Option<PathBuf>,
+    /// That certificate's private key, in PEM
+    #[arg(long, value_name = "FILE")]
+    tls_key_file: Option<PathBuf>,
+    /// Accept at most this many connections at once [default: 2048]
+    #[arg(long, value_name = "N")]
+    max_connections: Option<u32>,
+    /// Accept at most this many from one IP address, loopback aside [default: 512]
+    #[arg(long, value_name = "N")]
+    max_connections_per_address: Option<u32>,
+    /// Relay and store nothing, and ask peers for this home's topics only, until a later `up` without it
+    #[arg(long)]
+    light: bool,
     /// The Waku cluster, now and on later runs [default: 18515]
     #[arg(long, value_name = "N")]
     cluster: Option<u16>,
@@ -74,7 +93,13 @@ impl NodeOptions {
             Err(error) => return Err(unreadable(&error)),
         };
         let options: Self = toml::from_str(&text).map_err(|error| unreadable(&error))?;
-        Ok(Self { node_key_file: options.node_key_file.map(|file| home.join(file)), ..options })
+        let in_home = |file: &Option<PathBuf>| file.as_ref().map(|file| home.join(file));
+        Ok(Self {
+            node_key_file: in_home(&options.node_key_file),
+            tls_cert_file: in_home(&options.tls_cert_file),
+            tls_key_file: in_home(&options.tls_key_file),
+            ..options
+        })
     }
 
     /// Each option that is given replaces the same one in `file`.
@@ -88,6 +113,12 @@ impl NodeOptions {
             peer: or(self.peer, file.peer),
             announce: or(self.announce, file.announce),
             http: self.http.or(file.http),
+            waku_rest: self.waku_rest.or(file.waku_rest),
+            tls_cert_file: self.tls_cert_file.or(file.tls_cert_file),
+            tls_key_file: self.tls_key_file.or(file.tls_key_file),
+            max_connections: self.max_connections.or(file.max_connections),
+            max_connections_per_address: self.max_connections_per_address.or(file.max_connections_per_address),
+            light: self.light || file.light,
             cluster: self.cluster.or(file.cluster),
             shard_count: self.shard_count.or(file.shard_count),
             shard: or(self.shard, file.shard),
@@ -97,13 +128,27 @@ impl NodeOptions {
     }
 
     pub fn for_passing_command(&self) -> Options {
-        Options { cluster: self.cluster, shard_count: self.shard_count, peers: self.peer.clone(), ..Options::default() }
+        Options {
+            cluster: self.cluster,
+            shard_count: self.shard_count,
+            peers: self.peer.clone(),
+            light: self.light,
+            ..Options::default()
+        }
     }
 
     pub fn for_up(&self) -> Outcome<Options> {
+        self.check_light()?;
         let defaults = Serve::on(DEFAULT_BIND.parse().map_err(Failure::other)?);
         let serve = Serve {
             bind: if self.bind.is_empty() { defaults.bind } else { self.bind.clone() },
+            certificate: self.certificate()?,
+            limits: Limits {
+                connections: self.max_connections.unwrap_or(defaults.limits.connections),
+                connections_per_address: (self.max_connections_per_address)
+                    .unwrap_or(defaults.limits.connections_per_address),
+                ..defaults.limits
+            },
             announce: self.announce.clone(),
             shards: self.shard.clone(),
             key: self.node_key_file.as_deref().map(read_key).transpose()?,
@@ -114,6 +159,32 @@ impl NodeOptions {
             },
         };
         Ok(Options { serve: Some(serve), ..self.for_passing_command() })
+    }
+
+    /// Not left to the parser, as either option may come from the file.
+    fn check_light(&self) -> Outcome {
+        let of_a_service_node = [
+            ("bind", !self.bind.is_empty()),
+            ("announce", !self.announce.is_empty()),
+            ("shard", !self.shard.is_empty()),
+            ("retention", !self.retention.is_empty()),
+            ("node-key-file", self.node_key_file.is_some()),
+        ];
+        match of_a_service_node.into_iter().find(|&(_, given)| given && self.light) {
+            None => Ok(()),
+            Some((name, _)) => Err(Failure::usage(format!(
+                "a light node listens nowhere and relays and stores nothing; leave out --light or --{name}"
+            ))),
+        }
+    }
+
+    fn certificate(&self) -> Outcome<Option<Certificate>> {
+        let needed = self.bind.iter().flatten().any(|part| matches!(part, Protocol::Wss(_) | Protocol::Tls));
+        match (&self.tls_cert_file, &self.tls_key_file) {
+            (Some(chain), Some(key)) => Certificate::read(chain, key).map(Some).map_err(Failure::other),
+            (None, None) if !needed => Ok(None),
+            _ => Err(Failure::usage("secure WebSocket needs both --tls-cert-file and --tls-key-file")),
+        }
     }
 }
 

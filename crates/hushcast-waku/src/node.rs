@@ -142,6 +142,11 @@ impl Node {
         discovery::exchange_peers(&self.0.relay.net.link(peer)?, count).await
     }
 
+    /// The shards that this node relays, in order. A light node has none.
+    pub fn shards(&self) -> Vec<u16> {
+        self.0.relay.shards()
+    }
+
     /// The pubsub topic of a shard in this node's cluster.
     pub fn pubsub_topic(&self, shard: u16) -> String {
         sharding::pubsub_topic(self.0.relay.cluster, shard)

@@ -36,7 +36,7 @@ pub use hushcast_proto::{
     InviteOptions, InviteStatus, JoinOptions, Kind, MemberStatus, Message, MessageId, NewChannel, Progress, Receipt,
     Refusal, Role, Rotation, Severity, Timestamp, TopicSettings, Window, limits,
 };
-pub use hushcast_waku::{Multiaddr, NodeKey, PeerId, Retention};
+pub use hushcast_waku::{Certificate, Limits, Multiaddr, NodeKey, PeerId, Retention};
 pub use listen::{Delivery, Listener};
 pub use options::{DEFAULT_CLUSTER, DEFAULT_SHARD_COUNT, Options, Serve};
 pub use request::Stage;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use hushcast_waku::{Multiaddr, NodeKey, Retention};
+use hushcast_waku::{Certificate, Limits, Multiaddr, NodeKey, Retention};
 
 /// hushcast's own cluster: "HS" in ASCII.
 pub const DEFAULT_CLUSTER: u16 = 18515;
@@ -24,13 +24,22 @@ pub struct Options {
     pub peers: Vec<Multiaddr>,
     /// Be a node that others can reach, as `hushcast up` is. Without it, the node only dials out.
     pub serve: Option<Serve>,
+    /// Relay and store nothing, and listen nowhere: receive by filter and publish by lightpush. Of
+    /// `serve`, only that it is set counts. The home stays light until it serves without this.
+    ///
+    /// Service nodes learn which topics a light node wants, and so can match the members of a channel.
+    pub light: bool,
 }
 
 /// What a reachable node offers.
 #[derive(Clone, Debug)]
 pub struct Serve {
-    /// Where to listen. Port 0 picks a free one.
+    /// Where to listen: TCP, followed by `/ws` or `/wss` for WebSocket. Port 0 picks a free one.
     pub bind: Vec<Multiaddr>,
+    /// What `/wss` listeners present.
+    pub certificate: Option<Certificate>,
+    /// What peers may ask of the node.
+    pub limits: Limits,
     /// Addresses to give out in place of the bound ones.
     pub announce: Vec<Multiaddr>,
     /// The shards to relay. None means all.
@@ -45,6 +54,14 @@ impl Serve {
     /// Relay and store on one address, with 7 days and 2 GB of history.
     pub fn on(address: Multiaddr) -> Self {
         let retention = vec![Retention::Time(Duration::from_secs(7 * 24 * 3600)), Retention::Size(2 << 30)];
-        Self { bind: vec![address], announce: Vec::new(), shards: Vec::new(), key: None, store: Some(retention) }
+        Self {
+            bind: vec![address],
+            certificate: None,
+            limits: Limits::default(),
+            announce: Vec::new(),
+            shards: Vec::new(),
+            key: None,
+            store: Some(retention),
+        }
     }
 }

@@ -1,5 +1,6 @@
 //! `up`: the long-running node.
 
+use futures::future::OptionFuture;
 use serde_json::json;
 
 use crate::config::NodeOptions;
@@ -11,19 +12,30 @@ pub async fn run(session: &mut Session, given: NodeOptions) -> Outcome {
     let options = given.over(NodeOptions::load(&session.folder()?)?);
     let stop = signals::stop_requested()?;
     let home = session.open(options.for_up()?).await?;
-    let listener = http::bind(options.http).await?;
-    let url = format!("http://{}", listener.local_addr()?);
+    let (listener, url) = http::bind(options.http.unwrap_or(http::DEFAULT_ADDRESS), "--http").await?;
+    let rest = OptionFuture::from(options.waku_rest.map(|address| http::bind(address, "--waku-rest")));
+    let (rest, rest_url) = rest.await.transpose()?.unzip();
+    if options.waku_rest.is_some_and(|address| !address.ip().is_loopback()) {
+        tracing::warn!("--waku-rest has no authentication: whoever reaches it can publish, and make this node dial");
+    }
 
     let status = home.status().await?;
-    let ready = json!({ "event": "ready", "peer_id": status.peer_id, "addrs": status.addresses, "http": url });
-    let words =
-        format!("hushcast is up on cluster {}, at\n  {}\n  {url}", status.cluster, status.addresses.join("\n  "));
+    let mut ready = json!({ "event": "ready", "peer_id": status.peer_id, "addrs": status.addresses, "http": url });
+    let mut places = [status.addresses, vec![url]].concat();
+    if let Some(url) = rest_url {
+        places.push(format!("{url} (nwaku's REST API)"));
+        ready["waku_rest"] = url.into();
+    }
+    let words = format!("hushcast is up on cluster {}, at\n  {}", status.cluster, places.join("\n  "));
     session.output.result(ready, words)?;
 
+    let node = home.node().await;
+    let rest = OptionFuture::from(node.as_ref().zip(rest).map(|(node, listener)| node.serve_rest(listener)));
     tokio::select! {
         () = stop => {}
         () = home.stopped() => {}
-        served = http::serve(listener) => served?,
+        served = http::serve(listener, home.clone()) => served?,
+        Some(served) = rest => served?,
     }
     Ok(())
 }

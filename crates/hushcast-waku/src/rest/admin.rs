@@ -100,7 +100,7 @@ async fn statistics(State(api): Shared) -> Json<Value> {
         .map(|state| (state.to_owned(), count(&|peer| peer.connected == state)));
     let by_protocol = PROTOCOLS.map(|(id, _)| (id.to_owned(), count(&|peer| peer.protocols.iter().any(|it| it == id))));
     let by_shard = |total: &str, shards: Shards| {
-        let relayed = api.node.relay().shards();
+        let relayed = api.node.shards();
         let on = |shard: &u16| (shard.to_string(), json!(api.peers(|peer| shards(peer).contains(shard)).len()));
         // Despite its name, nwaku's total is the number of shards.
         Map::from_iter(relayed.iter().map(on).chain([(total.to_owned(), json!(relayed.len()))]))
@@ -148,7 +148,7 @@ impl Api {
     }
 
     fn relayed_shards(&self) -> Result<Vec<u16>, Refusal> {
-        let shards = Some(self.node.relay().shards()).filter(|shards| !shards.is_empty());
+        let shards = Some(self.node.shards()).filter(|shards| !shards.is_empty());
         shards.ok_or((StatusCode::SERVICE_UNAVAILABLE, "this node does not relay".to_owned()))
     }
 }

@@ -56,9 +56,9 @@ impl Node {
         let (filter, pushes) = self.filter();
         let api = Arc::new(Api {
             node: self.clone(),
-            own_shards: self.relay().shards(),
+            own_shards: self.shards(),
             changing_shards: Mutex::default(),
-            relayed: Cache::new(self.subscribe(), self.relay().shards()),
+            relayed: Cache::new(self.subscribe(), self.shards()),
             pushed: Cache::new(pushes, Vec::new()),
             filter: Mutex::new(filter),
         });

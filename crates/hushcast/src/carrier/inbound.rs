@@ -43,7 +43,8 @@ impl Carrier {
     pub(super) fn handle_live(&mut self, delivery: Delivery, engine: &mut Engine, db: &mut Db) -> Stored<()> {
         match delivery {
             Delivery::Message(received) => {
-                self.take_in(&received.hash, &received.message, Source::Relay, engine, db).map(drop)
+                let source = if self.light.is_some() { Source::Request } else { Source::Relay };
+                self.take_in(&received.hash, &received.message, source, engine, db).map(drop)
             }
             Delivery::Lapse => {
                 self.stores.next_round();

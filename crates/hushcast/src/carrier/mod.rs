@@ -4,6 +4,7 @@
 mod clock;
 mod fetch;
 mod inbound;
+mod light;
 mod peers;
 mod publish;
 mod report;
@@ -22,6 +23,7 @@ use self::clock::Clock;
 pub(crate) use self::clock::system_time;
 pub(crate) use self::fetch::query;
 use self::inbound::Strangers;
+use self::light::Light;
 pub(crate) use self::publish::publish;
 use self::publish::{Absence, Landing, Outgoing};
 use self::stores::Stores;
@@ -74,6 +76,8 @@ pub(crate) struct Carrier {
     dialling_since: Instant,
     /// Only while the home has channels, so that a plain relay never wakes this thread.
     live: Option<Subscription>,
+    /// What feeds `live` on a light node.
+    light: Option<Light>,
     news: mpsc::Receiver<News>,
     reports: mpsc::Sender<News>,
     publisher: mpsc::Sender<Vec<Outgoing>>,
@@ -115,6 +119,7 @@ impl Carrier {
             peer_changes: node.peers(),
             dialling_since: Instant::now(),
             live: None,
+            light: None,
             news,
             reports,
             publisher: mpsc::channel(1).0,
@@ -145,6 +150,7 @@ impl Carrier {
         self.timekeepers.clear();
         self.strangers = Strangers::default();
         self.sealed.clear();
+        self.light = None;
         (self.live, self.told, self.caught_up_at) = (None, Network::default(), None);
         self.follow_peers();
     }
@@ -246,7 +252,7 @@ impl Carrier {
 
     fn follow_peers(&mut self) {
         self.peers = self.peer_changes.borrow_and_update().clone();
-        let archive = self.options.serve.as_ref().is_some_and(|serve| serve.store.is_some());
+        let archive = !self.remembered.light && self.options.serve.as_ref().is_some_and(|serve| serve.store.is_some());
         self.stores.follow(&self.peers, archive);
     }
 
@@ -310,7 +316,8 @@ impl Carrier {
     /// that are due. Returns when to be called again.
     pub(crate) fn poll(&mut self, engine: &mut Engine, db: &mut Db, eager: bool) -> Stored<Option<Instant>> {
         if self.live.is_none() && !engine.is_empty() {
-            self.live = Some(self.node.subscribe());
+            let (light, pushes) = self.remembered.light.then(|| Light::start(&self.node)).unzip();
+            (self.light, self.live) = (light, pushes.or_else(|| Some(self.node.subscribe())));
             self.stores.next_round();
         }
         let reach = self.reach();
@@ -322,8 +329,12 @@ impl Carrier {
         let timeless = self.ask_the_time();
         let (history, history_changes) = self.stores.history(self.dialling());
         let clock_lead = self.clock.correction.saturating_neg().clamp(0, u32::MAX.into()) as u32;
-        self.told =
-            Network { reach, history: if timeless { History::Unread } else { history }, light: false, clock_lead };
+        self.told = Network {
+            reach,
+            history: if timeless { History::Unread } else { history },
+            light: self.remembered.light,
+            clock_lead,
+        };
         if self.told.history == History::Complete {
             self.caught_up_at.get_or_insert_with(Instant::now);
         }
@@ -340,12 +351,20 @@ impl Carrier {
             self.told.history = self.told.history.min(History::Partial);
         }
 
-        let mut wake = [actions.wake.and_then(|steady| self.clock.instant(steady)), history_changes, self.dialling()]
-            .into_iter()
-            .flatten()
-            .min();
+        let (now, shard_count) = (self.clock.now().wall, self.remembered.shard_count);
+        let topics_change = self.light.as_mut().map(|light| light.follow(engine, now, shard_count));
+        let mut wake = [
+            actions.wake.and_then(|steady| self.clock.instant(steady)),
+            history_changes,
+            topics_change,
+            self.dialling(),
+        ]
+        .into_iter()
+        .flatten()
+        .min();
         // nwaku keeps a node that has just restarted out of its mesh for a minute.
-        let unmeshed = self.peers.iter().all(|peer| !peer.clock && peer.mesh.is_empty());
+        let feeds_us = |peer: &Peer| if self.told.light { peer.filter } else { peer.clock || !peer.mesh.is_empty() };
+        let unmeshed = !self.peers.iter().any(feeds_us);
         for (store, due) in self.stores.schedule(eager || unmeshed) {
             if due <= Instant::now() {
                 self.start_pass(store, db)?;

@@ -35,9 +35,14 @@ pub(super) fn recall(db: &Db, options: &Options) -> Result<Remembered, Error> {
         shard_count: DEFAULT_SHARD_COUNT,
         peers: Vec::new(),
         addresses: Vec::new(),
+        light: false,
     });
     remembered.cluster = options.cluster.unwrap_or(remembered.cluster);
     remembered.shard_count = options.shard_count.unwrap_or(remembered.shard_count);
+    remembered.light = options.light || remembered.light && options.serve.is_none();
+    if remembered.light {
+        remembered.addresses.clear();
+    }
     for address in &options.peers {
         peer_of(address).ok_or_else(|| unusable(AddressError::NoPeerId(address.clone())))?;
         remembered.add_peer(address);
@@ -73,9 +78,15 @@ pub(super) async fn start_node(
 ) -> Result<Node, Error> {
     // A node that only dials out keeps the random key, so that its visits cannot be linked by it.
     let mut config = Config::new(remembered.cluster, remembered.shard_count);
-    config.serve_lightpush = options.serve.is_some();
-    config.filter_server = config.filter_server.filter(|_| options.serve.is_some());
-    if let Some(serve) = options.serve.clone() {
+    let serve = options.serve.clone().filter(|_| !remembered.light);
+    let reachable = serve.is_some();
+    config.serve_lightpush = reachable;
+    config.filter_server = config.filter_server.filter(|_| reachable);
+    if remembered.light {
+        config.shards.clear();
+    }
+    if let Some(serve) = serve {
+        (config.certificate, config.limits) = (serve.certificate, serve.limits);
         config.key =
             serve.key.map_or_else(|| NodeKey::from_bytes(*remembered.node_key.expose()), Ok).map_err(Error::node)?;
         config.returning = !remembered.addresses.is_empty();
@@ -86,12 +97,12 @@ pub(super) async fn start_node(
         }
     }
     // One list of peers often serves a whole fleet, each of its nodes included.
-    let own = if options.serve.is_some() { Some(config.key.peer_id()) } else { remembered.peer_id() };
+    let own = if reachable { Some(config.key.peer_id()) } else { remembered.peer_id() };
     remembered.peers.retain(|address| address.parse().ok().as_ref().and_then(peer_of) != own);
     config.peers = parsed(&remembered.peers).collect();
 
     let node = runtime.spawn(Node::start(config)).await.map_err(|_| Error::Closed)?.map_err(Error::node)?;
-    if options.serve.is_some() {
+    if reachable {
         remembered.addresses = node.addresses().iter().map(Multiaddr::to_string).collect();
     }
     Ok(node)

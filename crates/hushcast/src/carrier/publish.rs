@@ -63,13 +63,16 @@ pub(super) async fn run(node: Node, mut queue: mpsc::Receiver<Vec<Outgoing>>, ne
     tokio::join!(publishing, confirm(&node, published, &news));
 }
 
-/// By relay where a peer relays the shard, and otherwise through one that will publish for us.
+/// By relay where a peer relays the shard, and otherwise through one that will publish for us. A light
+/// node asks first, and hands the envelope to a relay itself only if all refuse.
 pub(crate) async fn publish(node: &Node, shard: u16, message: WakuMessage) -> bool {
+    let light = node.shards().is_empty();
     let pushers: Vec<PeerId> = {
         let peers = node.peers();
         let peers = peers.borrow();
         let relayed = peers.iter().any(|peer| peer.connected && peer.shards.contains(&shard));
-        let offers = |peer: &&Peer| !relayed && peer.connected && peer.lightpush && peer.wanted;
+        let suits = |peer: &Peer| if light && relayed { peer.shards.contains(&shard) } else { !relayed && peer.wanted };
+        let offers = |peer: &&Peer| peer.connected && peer.lightpush && suits(peer);
         peers.iter().filter(offers).map(|peer| peer.id).collect()
     };
     for peer in pushers {

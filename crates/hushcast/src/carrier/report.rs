@@ -59,17 +59,15 @@ impl Carrier {
     }
 
     pub(crate) fn examination(&self, db: &Db) -> Stored<Examination> {
-        let all = || (0..self.remembered.shard_count).collect();
-        let served =
-            self.options.serve.as_ref().map(|serve| if serve.shards.is_empty() { all() } else { serve.shards.clone() });
         let stores = self.stores.stores.keys().map(|&store| Ok((store, db.earliest_seen(store)?)));
         Ok(Examination {
             node: self.node.clone(),
             peers: self.peers.clone(),
             shard_count: self.remembered.shard_count,
-            served_shards: served.unwrap_or_default(),
+            served_shards: if self.is_serving() { self.node.shards() } else { Vec::new() },
             stores: stores.collect::<Stored<_>>()?,
             correction: self.clock.correction,
+            light: self.remembered.light,
         })
     }
 

@@ -17,6 +17,7 @@ pub(crate) struct Remembered {
     pub(crate) peers: Vec<String>,
     /// Where this home was reached when it last served.
     pub(crate) addresses: Vec<String>,
+    pub(crate) light: bool,
 }
 
 impl Db {

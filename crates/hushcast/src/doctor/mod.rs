@@ -41,6 +41,7 @@ pub(crate) struct Examination {
     /// The stores to examine, and the earliest timestamp that this home has ever seen in each.
     pub(crate) stores: BTreeMap<PeerId, Option<Timestamp>>,
     pub(crate) correction: i64,
+    pub(crate) light: bool,
 }
 
 impl Examination {
@@ -51,7 +52,8 @@ impl Examination {
             self.served_shards.contains(&shard) || connected().any(|peer| peer.shards.contains(&shard))
         });
         // A hushcast relay forwards to all its leaves, in the mesh or not.
-        let hears = |peer: &Peer, shard| peer.mesh.contains(&shard) || peer.clock && peer.shards.contains(&shard);
+        let sends_all = |peer: &Peer| if self.light { peer.filter } else { peer.clock };
+        let hears = |peer: &Peer, shard| peer.mesh.contains(&shard) || sends_all(peer) && peer.shards.contains(&shard);
         let unmeshed_shards =
             lacking(&|shard| !connected().any(|peer| peer.wanted) || connected().any(|peer| hears(peer, shard)));
 

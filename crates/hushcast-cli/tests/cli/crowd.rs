@@ -1,0 +1,127 @@
+//! One `up` with a thousand filter clients. With `--nocapture` it prints its memory and delays.
+
+use std::fs;
+use std::time::{Duration, Instant};
+
+use futures::{StreamExt, future, stream};
+use hushcast::{DEFAULT_CLUSTER, DEFAULT_SHARD_COUNT};
+use hushcast_waku::{Config, Delivery, Filter, FilterTopic, Node, PeerId, StoreQuery, Subscription, WakuMessage};
+use tokio::runtime::{Builder, Runtime};
+use tokio::time::timeout;
+
+use crate::node::metric;
+use crate::support::*;
+
+const CLIENTS: usize = 1000;
+const MEMORY_LIMIT_MIB: u64 = 200;
+const PROBES: usize = 300;
+const EVERYONE: &str = "/crowd/1/everyone/bytes";
+const STALLED: &str = "/crowd/1/stalled/bytes";
+const LARGE: usize = 150_000;
+
+struct Client {
+    node: Node,
+    service: PeerId,
+    own_topic: String,
+    pushes: Subscription,
+    _filter: Filter,
+}
+
+impl Client {
+    async fn connect(address: &str, own_topic: String) -> Self {
+        let config = Config { shards: Vec::new(), ..Config::new(DEFAULT_CLUSTER, DEFAULT_SHARD_COUNT) };
+        let node = Node::start(config).await.unwrap();
+        let service = node.add_peer(address.parse().unwrap()).unwrap();
+        let (filter, pushes) = node.filter();
+        filter.set_topics([EVERYONE, &own_topic].map(|topic| FilterTopic { shard: 0, content_topic: topic.into() }));
+        let mut client = Self { node, service, own_topic, pushes, _filter: filter };
+        assert_eq!(client.next().await, Delivery::Lapse);
+        client
+    }
+
+    async fn next(&mut self) -> Delivery {
+        timeout(Duration::from_secs(120), self.pushes.recv()).await.unwrap().unwrap()
+    }
+
+    async fn publish(&self, topic: &str, size: usize) {
+        let message = WakuMessage { payload: vec![7; size].into(), content_topic: topic.into(), ..Default::default() };
+        self.node.lightpush(self.service, 0, message).await.unwrap();
+    }
+
+    /// A lapse here would mean that the client had been dropped.
+    async fn hear(&mut self, size: usize) {
+        assert!(matches!(self.next().await, Delivery::Message(it) if it.message.payload.len() == size));
+    }
+}
+
+async fn broadcast(clients: &mut [Client], count: usize, size: usize) {
+    for _ in 0..count {
+        clients[0].publish(EVERYONE, size).await;
+        future::join_all(clients.iter_mut().map(|client| client.hear(size))).await;
+    }
+}
+
+/// The median and the 99th percentile of the time from a lightpush to its push.
+async fn delays(clients: &mut [Client]) -> [Duration; 2] {
+    let mut delays = Vec::new();
+    for client in &mut clients[..PROBES] {
+        let start = Instant::now();
+        client.publish(&client.own_topic, 1024).await;
+        client.hear(1024).await;
+        delays.push(start.elapsed());
+    }
+    delays.sort();
+    [delays[PROBES / 2], delays[PROBES * 99 / 100]]
+}
+
+/// Queries the store as fast as it answers, with as many requests at once as a client will make.
+async fn flood(address: String) {
+    let flooder = Client::connect(&address, "/crowd/1/flood/bytes".into()).await;
+    let query = || flooder.node.query(flooder.service, StoreQuery::default());
+    stream::repeat(()).for_each_concurrent(32, |()| async { drop(query().await) }).await;
+}
+
+fn peak_mib(up: &Up) -> u64 {
+    let status = fs::read_to_string(format!("/proc/{}/status", up.process.child.id())).unwrap();
+    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+    peak.trim().trim_end_matches(" kB").parse::<u64>().unwrap() / 1024
+}
+
+#[test]
+#[ignore = "needs Linux, 4,096 open files and a minute"]
+fn thousand_filter_clients_fit_and_outlast_a_stalled_and_a_flooding_one() {
+    let hub = Home::new();
+    let up = hub.up(&[]);
+    let runtime = Runtime::new().unwrap();
+    let connecting = (0..CLIENTS).map(|number| Client::connect(&up.address, format!("/crowd/1/{number}/bytes")));
+    let mut clients: Vec<_> = runtime.block_on(stream::iter(connecting).buffered(16).collect());
+    assert_eq!(metric(&up.http, "waku_filter_clients"), CLIENTS as u64);
+    runtime.block_on(broadcast(&mut clients, 20, 1024));
+    println!("peak with 1 KiB messages to all: {} MiB", peak_mib(&up));
+    runtime.block_on(broadcast(&mut clients, 3, LARGE));
+    println!("peak with 150 kB messages to all: {} MiB", peak_mib(&up));
+    println!("delays, undisturbed: {:.1?}", runtime.block_on(delays(&mut clients)));
+
+    // Nothing drives this runtime once the client has subscribed.
+    let frozen = Builder::new_current_thread().enable_all().build().unwrap();
+    let _stalled = frozen.block_on(Client::connect(&up.address, STALLED.into()));
+    for _ in 0..30 {
+        runtime.block_on(clients[0].publish(STALLED, LARGE));
+    }
+    assert!(metric(&up.http, "waku_filter_backlog_bytes") > 0);
+    println!("delays, one client stalled: {:.1?}", runtime.block_on(delays(&mut clients)));
+
+    let flooding = Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
+    flooding.spawn(flood(up.address.clone()));
+    let queries = "waku_served_streams_total{protocol=\"/vac/waku/store-query/3.0.0\"}";
+    runtime.block_on(clients[0].node.query(clients[0].service, StoreQuery::default())).unwrap();
+    crate::node::wait_for(|| metric(&up.http, queries) > 100);
+    let (before, start) = (metric(&up.http, queries), Instant::now());
+    let disturbed = runtime.block_on(delays(&mut clients));
+    let rate = (metric(&up.http, queries) - before) as f64 / start.elapsed().as_secs_f64();
+    println!("delays, one client making {rate:.0} queries a second: {disturbed:.1?}");
+
+    runtime.block_on(broadcast(&mut clients, 5, 1024));
+    println!("peak in all: {} MiB", peak_mib(&up));
+    assert!(peak_mib(&up) < MEMORY_LIMIT_MIB);
+}
