@@ -34,6 +34,10 @@ const SETTLE_TIMEOUT: Duration = Duration::from_secs(1);
 const HANG_UP_TIMEOUT: Duration = Duration::from_millis(200);
 /// Events taken in before a change to the peers is announced, so that a run of them is one change.
 const COALESCED_EVENTS: usize = 64;
+/// Every announcement costs its readers time for each peer. So beyond a few peers, each one adds
+/// this much to the pause between two, lest a crowd that arrives cost the square of its size.
+const ANNOUNCEMENT_PAUSE: Duration = Duration::from_micros(250);
+const FEW_PEERS: usize = 32;
 
 /// The order matters. Only the first two deny connections, before the others have noted them; and
 /// gossip that arrived before a stream is handled before it.
@@ -78,6 +82,7 @@ pub(crate) struct Driver {
     admissions: FuturesUnordered<BoxFuture<'static, (Link, Result<(), String>)>>,
     sessions: u64,
     peers_changed: bool,
+    next_announcement: Option<Instant>,
     /// Last, because its closing tells `Net::shutdown` that the swarm's ports are free.
     peers: watch::Sender<Peers>,
 }
@@ -101,6 +106,7 @@ impl Driver {
             admissions: FuturesUnordered::new(),
             sessions: 0,
             peers_changed: false,
+            next_announcement: None,
             peers,
         };
         driver.update_wanted();
@@ -120,12 +126,12 @@ impl Driver {
                 Some(command) = self.commands.recv() => self.handle_command(command),
                 Some((link, outcome)) = self.admissions.next() => self.handle_admission(&link, outcome),
                 Ok(()) = self.wanted.changed() => self.update_wanted(),
-                () = async { sleep_until(next_dial.unwrap_or_else(Instant::now)).await },
-                    if next_dial.is_some() => self.dial(),
+                () = reached(next_dial) => self.dial(),
+                () = reached(self.next_announcement) => self.next_announcement = None,
                 _ = inspection.tick() => self.inspect(),
                 () = &mut stop => break,
             }
-            if self.peers_changed {
+            if self.peers_changed && self.next_announcement.is_none() {
                 self.take_ready_events();
                 self.announce_peers();
             }
@@ -318,6 +324,8 @@ impl Driver {
     fn announce_peers(&mut self) {
         self.peers_changed = false;
         let snapshot = self.table.snapshot(&self.swarm.behaviour().gossip);
+        let crowd = snapshot.len().checked_sub(FEW_PEERS);
+        self.next_announcement = crowd.map(|crowd| Instant::now() + ANNOUNCEMENT_PAUSE * crowd as u32);
         if *self.peers.borrow() != snapshot {
             self.peers.send_replace(snapshot);
         }
@@ -329,5 +337,12 @@ impl Driver {
 
     fn gossip(&mut self) -> &mut Gossip {
         &mut self.swarm.behaviour_mut().gossip
+    }
+}
+
+async fn reached(time: Option<Instant>) {
+    match time {
+        Some(time) => sleep_until(time).await,
+        None => std::future::pending().await,
     }
 }

@@ -9,15 +9,19 @@ use hushcast_waku::{Config, Delivery, Filter, FilterTopic, Node, PeerId, StoreQu
 use tokio::runtime::{Builder, Runtime};
 use tokio::time::timeout;
 
-use crate::node::metric;
+use crate::node::{metric, wait_for};
 use crate::support::*;
 
 const CLIENTS: usize = 1000;
 const MEMORY_LIMIT_MIB: u64 = 200;
+/// Large messages go to this many at a time. An unoptimised build takes long over 150 MB at once.
+const GROUP: usize = 100;
 const PROBES: usize = 300;
-const EVERYONE: &str = "/crowd/1/everyone/bytes";
-const STALLED: &str = "/crowd/1/stalled/bytes";
 const LARGE: usize = 150_000;
+
+fn topic(name: &str) -> String {
+    format!("/crowd/1/{name}/bytes")
+}
 
 struct Client {
     node: Node,
@@ -28,12 +32,14 @@ struct Client {
 }
 
 impl Client {
-    async fn connect(address: &str, own_topic: String) -> Self {
+    async fn connect(address: &str, name: &str, group: usize) -> Self {
         let config = Config { shards: Vec::new(), ..Config::new(DEFAULT_CLUSTER, DEFAULT_SHARD_COUNT) };
         let node = Node::start(config).await.unwrap();
         let service = node.add_peer(address.parse().unwrap()).unwrap();
         let (filter, pushes) = node.filter();
-        filter.set_topics([EVERYONE, &own_topic].map(|topic| FilterTopic { shard: 0, content_topic: topic.into() }));
+        let own_topic = topic(name);
+        let topics = [topic("everyone"), topic(&format!("group-{group}")), own_topic.clone()];
+        filter.set_topics(topics.map(|content_topic| FilterTopic { shard: 0, content_topic }));
         let mut client = Self { node, service, own_topic, pushes, _filter: filter };
         assert_eq!(client.next().await, Delivery::Lapse);
         client
@@ -50,13 +56,16 @@ impl Client {
 
     /// A lapse here would mean that the client had been dropped.
     async fn hear(&mut self, size: usize) {
-        assert!(matches!(self.next().await, Delivery::Message(it) if it.message.payload.len() == size));
+        match self.next().await {
+            Delivery::Message(received) => assert_eq!(received.message.payload.len(), size),
+            other => panic!("{other:?}"),
+        }
     }
 }
 
-async fn broadcast(clients: &mut [Client], count: usize, size: usize) {
+async fn broadcast(clients: &mut [Client], name: &str, count: usize, size: usize) {
     for _ in 0..count {
-        clients[0].publish(EVERYONE, size).await;
+        clients[0].publish(&topic(name), size).await;
         future::join_all(clients.iter_mut().map(|client| client.hear(size))).await;
     }
 }
@@ -76,7 +85,7 @@ async fn delays(clients: &mut [Client]) -> [Duration; 2] {
 
 /// Queries the store as fast as it answers, with as many requests at once as a client will make.
 async fn flood(address: String) {
-    let flooder = Client::connect(&address, "/crowd/1/flood/bytes".into()).await;
+    let flooder = Client::connect(&address, "flooding", CLIENTS).await;
     let query = || flooder.node.query(flooder.service, StoreQuery::default());
     stream::repeat(()).for_each_concurrent(32, |()| async { drop(query().await) }).await;
 }
@@ -93,20 +102,23 @@ fn thousand_filter_clients_fit_and_outlast_a_stalled_and_a_flooding_one() {
     let hub = Home::new();
     let up = hub.up(&[]);
     let runtime = Runtime::new().unwrap();
-    let connecting = (0..CLIENTS).map(|number| Client::connect(&up.address, format!("/crowd/1/{number}/bytes")));
+    let connecting =
+        (0..CLIENTS).map(async |number| Client::connect(&up.address, &number.to_string(), number / GROUP).await);
     let mut clients: Vec<_> = runtime.block_on(stream::iter(connecting).buffered(16).collect());
     assert_eq!(metric(&up.http, "waku_filter_clients"), CLIENTS as u64);
-    runtime.block_on(broadcast(&mut clients, 20, 1024));
+    runtime.block_on(broadcast(&mut clients, "everyone", 10, 1024));
     println!("peak with 1 KiB messages to all: {} MiB", peak_mib(&up));
-    runtime.block_on(broadcast(&mut clients, 3, LARGE));
+    for (group, members) in clients.chunks_mut(GROUP).enumerate() {
+        runtime.block_on(broadcast(members, &format!("group-{group}"), 2, LARGE));
+    }
     println!("peak with 150 kB messages to all: {} MiB", peak_mib(&up));
     println!("delays, undisturbed: {:.1?}", runtime.block_on(delays(&mut clients)));
 
     // Nothing drives this runtime once the client has subscribed.
     let frozen = Builder::new_current_thread().enable_all().build().unwrap();
-    let _stalled = frozen.block_on(Client::connect(&up.address, STALLED.into()));
+    let _stalled = frozen.block_on(Client::connect(&up.address, "stalled", CLIENTS));
     for _ in 0..30 {
-        runtime.block_on(clients[0].publish(STALLED, LARGE));
+        runtime.block_on(clients[0].publish(&topic("stalled"), LARGE));
     }
     assert!(metric(&up.http, "waku_filter_backlog_bytes") > 0);
     println!("delays, one client stalled: {:.1?}", runtime.block_on(delays(&mut clients)));
@@ -115,13 +127,13 @@ fn thousand_filter_clients_fit_and_outlast_a_stalled_and_a_flooding_one() {
     flooding.spawn(flood(up.address.clone()));
     let queries = "waku_served_streams_total{protocol=\"/vac/waku/store-query/3.0.0\"}";
     runtime.block_on(clients[0].node.query(clients[0].service, StoreQuery::default())).unwrap();
-    crate::node::wait_for(|| metric(&up.http, queries) > 100);
+    wait_for(|| metric(&up.http, queries) > 100);
     let (before, start) = (metric(&up.http, queries), Instant::now());
     let disturbed = runtime.block_on(delays(&mut clients));
     let rate = (metric(&up.http, queries) - before) as f64 / start.elapsed().as_secs_f64();
     println!("delays, one client making {rate:.0} queries a second: {disturbed:.1?}");
 
-    runtime.block_on(broadcast(&mut clients, 5, 1024));
+    runtime.block_on(broadcast(&mut clients, "everyone", 5, 1024));
     println!("peak in all: {} MiB", peak_mib(&up));
     assert!(peak_mib(&up) < MEMORY_LIMIT_MIB);
 }

@@ -12,13 +12,16 @@ use std::{
 use futures::AsyncWriteExt;
 use hushcast_net::{Link, Stream, StreamError};
 use prost::Message;
-use tokio::sync::Notify;
+use tokio::{sync::Notify, task::yield_now};
 
 use super::wire::{PUSH_PROTOCOL, Push};
 use crate::lock;
 
 /// Roughly what a frame takes beside its bytes.
 const FRAME_OVERHEAD: usize = 128;
+/// A connection's buffers grow to the most it was given at once, and never shrink. Written whole,
+/// one large message to a thousand clients would cost hundreds of megabytes for good.
+const PIECE: usize = 8 * 1024;
 
 /// An encoded push, shared by the queues of all its recipients.
 pub(super) struct Frame {
@@ -98,7 +101,10 @@ impl Pusher {
     }
 
     async fn write(&self, stream: &mut Stream, frame: &Frame) -> Result<(), StreamError> {
-        stream.write_all(&frame.bytes).await?;
+        for piece in frame.bytes.chunks(PIECE) {
+            stream.write_all(piece).await?;
+            yield_now().await;
+        }
         if self.backlog() == 0 {
             stream.flush().await?;
         }

@@ -41,6 +41,8 @@ const DIFFERENCES: &[(&[u64], u16, &str)] = &[
     (&[442, 443, 444, 445, 446, 447], 200, "a client over the rate waits"),
     (&[27], 200, "service nodes are connected from the start"),
     (&[339, 349, 350], 200, "the two relays mesh, which in the recording they did not"),
+    (&[338, 340, 341, 361, 371], 200, "a light node lists the relay protocol, with no shards"),
+    (&[436], 200, "unsubscribing leaves the node's own shards relayed"),
     (&[367], 400, "a peer of another cluster is refused"),
     (&[373, 374, 375, 376], 404, "the log level is not set through the API"),
     (&[448], 200, "the admin routes are always on"),
