@@ -8,8 +8,10 @@
 //! ```
 
 mod certificate;
+mod hosts;
 mod http;
 mod js_waku;
+mod postgres;
 
 use std::{
     env, fs, io,
@@ -23,8 +25,10 @@ use tempfile::TempDir;
 
 pub use self::{
     certificate::self_signed,
+    hosts::Hosts,
     http::{Response, http},
     js_waku::JsWaku,
+    postgres::Postgres,
 };
 
 const START_TIMEOUT: Duration = Duration::from_secs(60);

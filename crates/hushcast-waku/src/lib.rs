@@ -44,7 +44,8 @@ pub use peer::Peer;
 pub use relay::{PublishError, Published};
 pub use sharding::{InvalidContentTopic, auto_shard};
 pub use store::{
-    ArchiveError, InvalidRetention, Retention, StoreConfig, StoreEntry, StoreError, StorePage, StoreQuery,
+    ArchiveError, InvalidRetention, InvalidStoreUrl, Retention, StoreConfig, StoreEntry, StoreError, StorePage,
+    StoreQuery, StoreUrl, SyncConfig,
 };
 pub use subscription::{Delivery, Subscription};
 

@@ -63,7 +63,7 @@ impl Node {
         config.shards.dedup();
         check(&config).map_err(StartError::Settings)?;
         let gossip = relay::gossip_config(&config).map_err(|error| StartError::Settings(error.to_string()))?;
-        let archiver = match config.store.take() {
+        let archiver = match config.store.clone() {
             Some(store) => Some(Archiver::open(store).await?),
             None => None,
         };
@@ -84,6 +84,10 @@ impl Node {
         metadata::install(&mut builder, config.cluster, &config.shards);
         if let Some(archiver) = &relay.archiver {
             builder.serve(store::service(archiver.clone()));
+        }
+        if let Some(sync) = config.store.as_ref().and_then(|store| store.sync) {
+            sync.check().map_err(StartError::Settings)?;
+            store::sync::install(&mut builder, &relay, sync);
         }
         if config.serve_lightpush && !config.shards.is_empty() {
             builder.serve(lightpush::service(relay.clone()));

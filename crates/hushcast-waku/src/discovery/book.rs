@@ -46,8 +46,8 @@ pub(super) enum Source {
     Bootstrap,
     /// From a list in the DNS that the application named.
     Listed,
-    /// It answered a dial of an earlier run, last at this time.
-    Met(SystemTime),
+    /// It was connected in an earlier run: until this time by a dial, or else as a visitor.
+    Met(Option<SystemTime>),
     /// From discv5.
     #[cfg(any(feature = "discv5", test))]
     Dht,
@@ -84,9 +84,12 @@ struct Entry {
     offer: Offer,
     state: State,
     is_bootstrap: bool,
-    /// Heard of only by peer exchange, and not passed on before it has answered.
+    /// Heard of only by peer exchange, and not passed on before it has been connected.
     is_hearsay: bool,
+    /// When it was last connected by a dial of this book's.
     last_met: Option<SystemTime>,
+    /// It has been connected in some way. Anyone can dial in, so that earns it no standing.
+    is_acquainted: bool,
     /// It went away by itself. After a partition each side has all the peers it needs, and only
     /// dialling these again joins the sides.
     is_lost: bool,
@@ -149,7 +152,7 @@ impl Book {
         entry.is_bootstrap |= is_bootstrap;
         entry.is_hearsay &= source == Source::Exchange;
         if let Source::Met(time) = source {
-            entry.last_met = Some(time);
+            (entry.last_met, entry.is_acquainted) = (time, true);
         }
         if let Some(record) = record {
             if entry.record.as_ref().is_some_and(|known| known.sequence() >= record.sequence()) {
@@ -212,13 +215,13 @@ impl Book {
         rng: &mut impl Rng,
     ) {
         for (peer, entry) in &mut self.entries {
+            if neighbours.contains_key(peer) {
+                (entry.is_acquainted, entry.is_hearsay, entry.is_lost) = (true, false, false);
+            }
             match (entry.state, neighbours.get(peer)) {
-                (_, Some(Neighbour { wanted: true, .. })) | (State::Idle, Some(_)) => {
-                    (entry.state, entry.is_lost) = (State::Idle, false);
-                }
+                (_, Some(Neighbour { wanted: true, .. })) => entry.state = State::Idle,
                 (State::Dialling(_), Some(_)) => {
                     (entry.state, entry.last_met) = (State::Outbound(now), Some(date));
-                    (entry.is_lost, entry.is_hearsay) = (false, false);
                 }
                 (State::Dialling(since), None) if now >= since + DIAL_TIMEOUT => entry.fail(now, rng),
                 (State::Outbound(since), Some(neighbour)) if now >= since + SETTLING => {
@@ -313,23 +316,23 @@ impl Book {
         entries.into_iter().filter_map(|entry| entry.record.clone()).take(count).collect()
     }
 
-    /// The peers that have answered a dial and when they were last seen, the latest first.
-    pub(super) fn met(&self) -> Vec<(Bootstrap, SystemTime)> {
+    /// The peers that have been connected, and when each last answered a dial, the latest first.
+    pub(super) fn met(&self) -> Vec<(Bootstrap, Option<SystemTime>)> {
         let contact = |entry: &Entry| match &entry.record {
             Some(record) => Some(Bootstrap::Enr(record.clone())),
             None => entry.addresses.first().cloned().map(Bootstrap::Address),
         };
-        let mut met: Vec<_> = self.entries.values().filter_map(|entry| contact(entry).zip(entry.last_met)).collect();
-        met.sort_by_key(|&(_, time)| Reverse(time));
-        met
+        let mut met: Vec<_> = self.entries.values().filter(|entry| entry.is_acquainted).collect();
+        met.sort_by_key(|entry| Reverse(entry.last_met));
+        met.into_iter().filter_map(|entry| Some((contact(entry)?, entry.last_met))).collect()
     }
 
-    /// One address each of the bootstrap nodes and the peers that have answered, the best first.
+    /// One address each of the bootstrap nodes and the peers that have been connected, the best first.
     pub(super) fn proven_addresses(&self) -> Vec<Multiaddr> {
-        let mut proven: Vec<_> = self.entries.values().filter(|it| it.is_bootstrap || it.last_met.is_some()).collect();
+        let mut proven: Vec<_> = self.entries.values().filter(|it| it.is_bootstrap || it.is_acquainted).collect();
         proven.sort_by_key(|entry| {
             let stores = entry.offer.capabilities.as_ref().is_none_or(|served| served.contains(&Capability::Store));
-            Reverse((Reverse(entry.failures), entry.is_bootstrap, stores, entry.last_met))
+            Reverse((Reverse(entry.failures), entry.is_bootstrap, entry.last_met.is_some(), stores, entry.last_met))
         });
         proven.into_iter().filter_map(|entry| entry.addresses.first().cloned()).collect()
     }

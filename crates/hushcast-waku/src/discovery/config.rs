@@ -19,7 +19,7 @@ pub struct DiscoveryConfig {
     pub peer_exchange: bool,
     /// Whom to ask for the lists in [`Bootstrap::Tree`]. None means the system's name servers.
     pub name_servers: Vec<SocketAddr>,
-    /// Where to remember the peers that answered, so that the next run needs no bootstrap node.
+    /// Where to remember the peers that have been connected, so that the next run needs no bootstrap node.
     pub peers_file: Option<PathBuf>,
     /// Ignores loopback and private IP addresses in what strangers say of themselves.
     pub public_only: bool,

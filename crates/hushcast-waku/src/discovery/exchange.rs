@@ -3,9 +3,10 @@
 use std::{collections::HashSet, future::ready, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use hushcast_net::{Link, Service, StreamError, StreamProtocol};
+use futures::FutureExt;
+use hushcast_net::{Link, Peers, Service, StreamError, StreamProtocol};
 use prost::Message;
-use rand::seq::IteratorRandom;
+use rand::seq::SliceRandom;
 use tokio::time::timeout;
 
 use super::{Enr, Shared, book::Source};
@@ -82,34 +83,36 @@ pub(crate) async fn request(link: &Link, count: usize) -> Result<Vec<Enr>, Excha
     }
 }
 
-/// Asks each connected peer in turn, and then begins again.
+/// Asks each peer once when it connects, and now and then a random one again.
 pub(super) async fn ask_around(shared: Arc<Shared>) {
     let mut peers = shared.net.peers();
     let mut asked = HashSet::new();
-    let mut round = 0;
+    let mut round = 0_u32;
     loop {
-        let servers: Vec<_> = (peers.borrow_and_update().values())
-            .filter(|peer| peer.identity.protocols.contains(&PROTOCOL))
-            .filter_map(|peer| peer.link.clone())
-            .collect();
-        asked.retain(|&session| servers.iter().any(|link| link.session() == session));
-        if asked.len() == servers.len() {
-            asked.clear();
-        }
-        let Some(link) = servers.iter().filter(|link| !asked.contains(&link.session())).choose(&mut rand::rng()) else {
-            match peers.changed().await {
-                Ok(()) => continue,
-                Err(_) => return,
+        let is_new = |link: &Link| !asked.contains(&link.session());
+        tokio::select! {
+            () = shared.pause(round) => round = round.saturating_add(1),
+            running = peers.wait_for(|peers| servers(peers).any(is_new)).map(|found| found.is_ok()) => {
+                if !running {
+                    return;
+                }
             }
-        };
+        }
+        let mut links: Vec<_> = servers(&peers.borrow()).cloned().collect();
+        links.shuffle(&mut rand::rng());
+        let Some(link) = links.iter().max_by_key(|link| is_new(link)) else { continue };
+        asked.retain(|&session| links.iter().any(|link| link.session() == session));
         asked.insert(link.session());
         match timeout(ANSWER_TIMEOUT, request(link, MAX_RECORDS)).await {
             Ok(Ok(records)) => shared.learn(records, Source::Exchange),
             failure => tracing::debug!(peer = %link.peer(), ?failure, "peer exchange failed"),
         }
-        shared.pause(round).await;
-        round = round.saturating_add(1);
+        shared.pause(0).await;
     }
+}
+
+fn servers(peers: &Peers) -> impl Iterator<Item = &Link> {
+    peers.values().filter(|peer| peer.identity.protocols.contains(&PROTOCOL)).filter_map(|peer| peer.link.as_ref())
 }
 
 /// Answers end with this node's own record if there is room. That is how the peers of a node learn

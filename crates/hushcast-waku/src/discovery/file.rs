@@ -1,7 +1,7 @@
-//! The peers that answered, kept between runs.
+//! The peers that have been connected, kept between runs.
 //!
-//! A heading with the format and the cluster, then a line for each peer: the day it was last seen
-//! and its record or address. It is only a cache, so whatever cannot be read is passed over.
+//! A heading with the format and the cluster, then a line for each peer: the day it last
+//! answered a dial, or zero, and its record or address. It is only a cache, so whatever cannot be read is passed over.
 
 use std::{
     fs,
@@ -10,7 +10,6 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use tempfile::NamedTempFile;
 use tokio::task::spawn_blocking;
 
 use super::Bootstrap;
@@ -30,7 +29,7 @@ impl PeersFile {
         Self { path, heading: format!("waku peers, format 1, cluster {cluster}\n"), saved: Vec::new() }
     }
 
-    pub(super) async fn load(&mut self) -> Vec<(Bootstrap, SystemTime)> {
+    pub(super) async fn load(&mut self) -> Vec<(Bootstrap, Option<SystemTime>)> {
         let (path, heading) = (self.path.clone(), self.heading.clone());
         let read = move || {
             let text = fs::read_to_string(path?).ok()?;
@@ -39,14 +38,15 @@ impl PeersFile {
         };
         self.saved = spawn_blocking(read).await.ok().flatten().unwrap_or_default();
         let time = |day: u64| SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(day.checked_mul(DAY)?));
-        self.saved.iter().filter_map(|(contact, day)| Some((contact.clone(), time(*day)?))).collect()
+        self.saved.iter().map(|(contact, day)| (contact.clone(), time(*day).filter(|_| *day > 0))).collect()
     }
 
     /// Writes the first of the peers, if they differ from what the file holds.
-    pub(super) async fn save(&mut self, peers: Vec<(Bootstrap, SystemTime)>) {
+    pub(super) async fn save(&mut self, peers: Vec<(Bootstrap, Option<SystemTime>)>) {
         let Some(path) = self.path.clone() else { return };
         let day = |time: SystemTime| time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs() / DAY;
-        let peers: Vec<_> = peers.into_iter().take(MAX_PEERS).map(|(contact, time)| (contact, day(time))).collect();
+        let peers: Vec<_> =
+            peers.into_iter().take(MAX_PEERS).map(|(contact, time)| (contact, time.map_or(0, day))).collect();
         if peers.iter().all(|peer| self.saved.contains(peer)) {
             return;
         }
@@ -63,7 +63,9 @@ impl PeersFile {
 }
 
 fn replace(path: &Path, text: &str) -> io::Result<()> {
-    let mut file = NamedTempFile::new_in(path.parent().unwrap_or(Path::new(".")))?;
+    let mut file = tempfile::Builder::new()
+        .prefix(path.file_name().unwrap_or_default())
+        .tempfile_in(path.parent().unwrap_or(Path::new(".")))?;
     file.write_all(text.as_bytes())?;
     file.persist(path)?;
     Ok(())
@@ -79,9 +81,10 @@ mod tests {
         let directory = tempfile::tempdir().unwrap();
         let path = directory.path().join("peers");
         let contact = format!("/ip4/192.0.2.1/tcp/1/p2p/{}", PeerId::random()).parse::<Bootstrap>().unwrap();
-        let peers = vec![(contact.clone(), SystemTime::UNIX_EPOCH + Duration::from_secs(3 * DAY))];
+        let peers =
+            vec![(contact.clone(), Some(SystemTime::UNIX_EPOCH + Duration::from_secs(3 * DAY))), (contact, None)];
         PeersFile::new(Some(path.clone()), 7).save(peers.clone()).await;
-        let damaged = format!("{}3 enr:x\n{} {contact}\nend", fs::read_to_string(&path).unwrap(), u64::MAX);
+        let damaged = fs::read_to_string(&path).unwrap().replace("\n0 ", &format!("\n3 enr:x\nend\n{} ", u64::MAX));
         fs::write(&path, damaged).unwrap();
 
         assert_eq!(PeersFile::new(Some(path.clone()), 7).load().await, peers);

@@ -2,7 +2,7 @@
 //!
 //! Three sources, [`dns`], [`exchange`] and `dht`, put signed [`record`]s in the [`book`]. The book
 //! decides, without I/O, whom to dial and whom to leave. [`manager`] carries that out, and keeps
-//! the peers that answered in a [`file`](mod@file) for the next run.
+//! the peers it has met in a [`file`](mod@file) for the next run.
 
 mod book;
 mod config;

@@ -66,6 +66,8 @@ pub enum PublishError {
 pub(crate) enum Origin {
     Application,
     Peer,
+    /// Another store, whose messages are old by nature.
+    Sync,
 }
 
 /// A stamped message that the network will carry.
@@ -212,7 +214,7 @@ impl Relay {
     }
 
     /// Gives a message to the store, the filter clients and the subscribers. Says whether the store took it.
-    fn accept(&self, topic: Arc<str>, received: Received, size: usize, origin: Origin) -> bool {
+    pub(crate) fn accept(&self, topic: Arc<str>, received: Received, size: usize, origin: Origin) -> bool {
         let received = Arc::new(received);
         self.metrics.messages.inc();
         self.metrics.message_bytes.inc_by(size as u64);

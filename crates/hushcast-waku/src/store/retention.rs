@@ -17,6 +17,16 @@ pub enum Retention {
     Size(u64),
 }
 
+impl Retention {
+    /// The latest timestamp that this limit may remove.
+    pub(super) fn latest_expired(self, now: i64) -> i64 {
+        match self {
+            Self::Time(age) => super::nanos_before(now, age),
+            Self::Capacity(_) | Self::Size(_) => i64::MAX,
+        }
+    }
+}
+
 /// The text is not a retention limit.
 #[derive(Debug, thiserror::Error)]
 #[error("{0:?} is not a retention limit: write one above zero like time:7d, capacity:100000 or size:2GB")]

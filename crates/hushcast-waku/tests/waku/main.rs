@@ -1,13 +1,20 @@
 //! Real nodes on loopback.
 #![cfg(test)]
 
+mod discovery;
 mod filter;
+#[cfg(feature = "discv5")]
+mod fleet;
 mod lightpush;
 mod nwaku;
+mod nwaku_discovery;
+#[cfg(feature = "postgres")]
+mod postgres;
 mod raw;
 mod relay;
 #[cfg(feature = "rest")]
 mod rest;
 mod store;
 mod support;
+mod sync;
 mod websocket;

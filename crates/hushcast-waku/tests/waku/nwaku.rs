@@ -8,11 +8,11 @@ use tokio::task::block_in_place;
 
 use crate::support::*;
 
-fn nwaku(flags: &[&str]) -> Nwaku {
+pub fn nwaku(flags: &[&str]) -> Nwaku {
     block_in_place(|| Nwaku::start(CLUSTER, SHARDS, flags)).unwrap()
 }
 
-fn rest(nwaku: &Nwaku, method: &str, path: &str, body: &str) -> String {
+pub fn rest(nwaku: &Nwaku, method: &str, path: &str, body: &str) -> String {
     let (status, body) = block_in_place(|| nwaku.rest(method, path, body)).unwrap();
     assert_eq!(status, 200, "{body}");
     body

@@ -10,7 +10,7 @@ use hushcast_waku::{Config, MessageHash, Retention, StoreConfig, StoreError, Sto
 use crate::support::*;
 
 fn store_at(path: PathBuf) -> Config {
-    Config { store: Some(StoreConfig { path: Some(path), retention: Vec::new() }), ..relay() }
+    Config { store: Some(StoreConfig { path: Some(path), ..Default::default() }), ..relay() }
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -67,7 +67,7 @@ async fn ephemeral_and_misdated_messages_are_relayed_but_not_kept() {
 #[tokio::test]
 async fn retention_keeps_up_with_ingest() {
     let retention = vec![Retention::Capacity(10), "time:1h".parse().unwrap()];
-    let node = start(Config { store: Some(StoreConfig { path: None, retention }), ..light() }).await;
+    let node = start(Config { store: Some(StoreConfig { retention, ..Default::default() }), ..light() }).await;
     let mut hashes = Vec::new();
     for number in 0..1000 {
         hashes.push(node.publish(0, message(number, 8)).await.unwrap().hash);

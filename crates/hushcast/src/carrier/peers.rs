@@ -91,7 +91,11 @@ pub(super) async fn start_node(
             serve.key.map_or_else(|| NodeKey::from_bytes(*remembered.node_key.expose()), Ok).map_err(Error::node)?;
         config.returning = !remembered.addresses.is_empty();
         (config.bind, config.announce) = (serve.bind, serve.announce);
-        config.store = serve.store.map(|retention| StoreConfig { path: directory.map(Directory::archive), retention });
+        config.store = serve.store.map(|retention| StoreConfig {
+            path: directory.map(Directory::archive),
+            retention,
+            ..Default::default()
+        });
         if !serve.shards.is_empty() {
             config.shards = serve.shards;
         }

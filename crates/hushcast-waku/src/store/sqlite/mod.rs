@@ -8,17 +8,13 @@ mod tests;
 use std::path::Path;
 
 use rusqlite::{Connection, params};
-use sha2::{Digest, Sha256};
 
 use super::{
     ArchiveError, Record, Retention, StoreError, StorePage,
-    archive::{Archive, Selection},
-    archiver::{BATCH_BYTES, BATCH_MESSAGES},
+    archive::{Archive, Id, LIST_STEP, Listed, Selection, TRIM_BYTES, TRIM_MESSAGES, key, topic_key},
 };
-use crate::Received;
+use crate::{MessageHash, Received};
 
-const TRIM_MESSAGES: u64 = 2 * BATCH_MESSAGES as u64;
-const TRIM_BYTES: u64 = 4 * BATCH_BYTES as u64;
 /// About what a message takes in its row and the indexes, beside its payload and content topic.
 const ROW_OVERHEAD: u64 = 200;
 /// Free pages are reused by new messages, so this many may stay in a file that is over its size.
@@ -140,23 +136,23 @@ impl Archive for Sqlite {
         page.map_err(ArchiveError::from)?.ok_or(StoreError::UnknownCursor)
     }
 
+    fn list(&mut self, after: Id, end: i64) -> Result<Vec<Listed>, ArchiveError> {
+        let mut scan = self.db.prepare_cached(
+            "SELECT timestamp, hash, pubsub_key, content_key FROM messages INDEXED BY by_time
+             WHERE (timestamp, hash_key) > (?, ?) AND timestamp < ? ORDER BY timestamp, hash_key",
+        )?;
+        let rows = scan.query_map([after.timestamp, key(&after.hash.0), end], |row| {
+            let id = Id { timestamp: row.get(0)?, hash: MessageHash(row.get(1)?) };
+            Ok(Listed { id, pubsub_key: row.get(2)?, content_key: row.get(3)? })
+        })?;
+        Ok(rows.take(LIST_STEP).collect::<Result<_, _>>()?)
+    }
+
     fn trim(&mut self, limit: Retention, now: i64) -> Result<bool, ArchiveError> {
         Ok(match limit {
-            Retention::Time(age) => {
-                let latest = now.saturating_sub(age.as_nanos().try_into().unwrap_or(i64::MAX));
-                self.delete_oldest(latest, u64::MAX, u64::MAX)
-            }
+            Retention::Time(_) => self.delete_oldest(limit.latest_expired(now), u64::MAX, u64::MAX),
             Retention::Capacity(capacity) => self.trim_to_count(capacity),
             Retention::Size(size) => self.trim_to_size(size),
         }?)
     }
-}
-
-/// The first eight bytes of a digest, as a signed number that sorts as the bytes do.
-fn key(&[a, b, c, d, e, f, g, h, ..]: &[u8; 32]) -> i64 {
-    i64::from_be_bytes([a, b, c, d, e, f, g, h]) ^ i64::MIN
-}
-
-fn topic_key(topic: &str) -> i64 {
-    key(&Sha256::digest(topic).into())
 }

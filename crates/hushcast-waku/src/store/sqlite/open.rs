@@ -14,12 +14,12 @@ const APPLICATION: i64 = 0x5761_6b75;
 type Cause = Box<dyn Error + Send + Sync>;
 
 pub(super) fn open(path: Option<&Path>) -> Result<Connection, ArchiveError> {
-    let name = || path.unwrap_or(Path::new("in memory")).to_owned();
-    let failed = |cause| ArchiveError::Open { path: name(), cause };
+    let name = || path.unwrap_or(Path::new("in memory")).display().to_string();
+    let failed = |cause| ArchiveError::Open { name: name(), cause };
     let mut db = connect(path).map_err(failed)?;
     let found = format(&db).map_err(failed)?;
     if found > FORMAT {
-        return Err(ArchiveError::NewerFormat { path: name(), found, supported: FORMAT });
+        return Err(ArchiveError::NewerFormat { name: name(), found, supported: FORMAT });
     }
     prepare(&mut db, found).map_err(failed)?;
     Ok(db)

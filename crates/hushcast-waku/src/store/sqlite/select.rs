@@ -6,10 +6,9 @@
 use bytes::Bytes;
 use rusqlite::{Connection, OptionalExtension, Result, Row, params};
 
-use super::{key, topic_key};
 use crate::{
     MessageHash, StoreEntry, StorePage, WakuMessage,
-    store::archive::{PAGE_BYTES, Selection},
+    store::archive::{PAGE_BYTES, Selection, key, topic_key, weight},
 };
 
 /// A place in the order of messages: a timestamp and the key of a hash.
@@ -54,7 +53,7 @@ pub(super) fn page(db: &Connection, selection: &Selection) -> Result<Option<Stor
     let (mut entries, mut bytes) = (Vec::new(), 0);
     for hit in hits.iter().take(selection.limit) {
         let entry = load(db, hit.id, selection.include_data)?;
-        bytes += (entry.message.as_ref()).map_or(0, |it| it.payload.len() + it.content_topic.len());
+        bytes += entry.message.as_ref().map_or(0, weight);
         entries.push(entry);
         if bytes >= PAGE_BYTES {
             break;
