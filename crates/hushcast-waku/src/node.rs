@@ -136,7 +136,7 @@ impl Node {
     }
 
     /// Ways into the network that discovery knows, the best first: the bootstrap nodes, and the
-    /// peers that have answered a dial.
+    /// peers that have been connected.
     pub fn entry_addresses(&self) -> Vec<Multiaddr> {
         self.0.discovery.proven_addresses()
     }

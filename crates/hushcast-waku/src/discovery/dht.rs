@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use discv5::{ConfigBuilder, Discv5, Event, ListenConfig, ProtocolIdentity};
+use discv5::{ConfigBuilder, Discv5, Event, ListenConfig, ProtocolIdentity, RateLimiterBuilder};
 use enr::NodeId;
 use tokio::{
     net::UdpSocket,
@@ -23,6 +23,8 @@ use crate::{Multiaddr, NodeKey, lock};
 const IDENTITY: ProtocolIdentity = ProtocolIdentity { protocol_id: *b"d5waku", protocol_version: [0, 1] };
 /// With fewer live nodes than this, the routing table is topped up from the book.
 const THIN_TABLE: usize = 8;
+/// Each makes the library remember a challenge. Further ones are dropped.
+const UNSOLICITED_PACKETS_PER_SECOND: u64 = 500;
 
 /// The UDP port, which the library's tasks let go of a moment after they are told to stop.
 pub(super) struct Port(Weak<UdpSocket>);
@@ -62,6 +64,9 @@ pub(super) async fn start(
     });
     // The record gives the addresses that the operator chose, not those that strangers vote for.
     config.protocol_identity(IDENTITY).disable_enr_update();
+    // No limits by sender: those end in bans, and the sender of a UDP packet is easily forged.
+    let limiter = RateLimiterBuilder::new().total_n_every(UNSOLICITED_PACKETS_PER_SECOND, Duration::from_secs(1));
+    config.enable_packet_filter().filter_rate_limiter(limiter.build().ok()).filter_max_nodes_per_ip(None);
     match public_only {
         true => config.ip_limit().table_filter(|record| may_be_contacted(record, true)),
         false => config.table_filter(|record| may_be_contacted(record, false)),

@@ -139,6 +139,12 @@ async fn answer(archiver: &Archiver, request: Bytes) -> Response {
     };
     let page = match async { archiver.query(selection(request)?).await }.await {
         Ok(page) => page,
+        // What the database says may name its host or user.
+        Err(StoreError::Archive(error)) => {
+            tracing::debug!(%error, "cannot answer a store query");
+            let reason = "the message store is unavailable".to_owned();
+            return Response { request_id, status: FAILED, reason, ..Default::default() };
+        }
         Err(error) => {
             return Response { request_id, status: FAILED, reason: error.to_string(), ..Default::default() };
         }

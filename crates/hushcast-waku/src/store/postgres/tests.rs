@@ -113,3 +113,14 @@ fn tls_is_used_when_offered_and_checked_when_required() {
     let error = encrypted("sslmode=require").unwrap_err().to_string();
     assert!(error.contains("invalid peer certificate"), "{error}");
 }
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn size_limit_counts_about_what_messages_take_on_disk() {
+    let (mut archive, _server) = empty();
+    fill(&mut archive, 10_000, 1024);
+    let actual = number(&mut archive, "SELECT pg_total_relation_size('hushcast_messages')") / 10_000;
+    let counted = number(&mut archive, "SELECT bytes FROM hushcast_store") / 10_000 + ROW_OVERHEAD;
+    println!("a message takes {actual} bytes, and counts as {counted}");
+    assert!(actual.abs_diff(counted) < counted / 8);
+}

@@ -9,14 +9,14 @@ mod session;
 mod transfer;
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::HashMap,
     io,
     ops::Range,
     sync::{Arc, Mutex},
     time::Duration,
 };
 
-use hushcast_net::{Builder, Link, Service, Stream};
+use hushcast_net::{Builder, Link, Service, Stream, StreamProtocol};
 use rand::seq::IteratorRandom;
 use tokio::{
     sync::{Mutex as AsyncMutex, Semaphore},
@@ -29,6 +29,8 @@ use crate::{PeerId, StoreError, lock, relay::Relay, sharding::pubsub_topic};
 
 /// Exchanges that peers began and that are answered at once. Further ones wait.
 const MAX_ANSWERING: usize = 4;
+/// Of each protocol: for an exchange that either side began.
+const STREAMS_PER_PEER: usize = 2;
 /// How much further back than its own range a node follows a peer, whose clock and range differ.
 const LEEWAY: Duration = Duration::from_secs(120);
 /// Time for a new peer to enter the meshes, from when on the relay brings its messages.
@@ -68,10 +70,9 @@ struct Syncer {
     config: SyncConfig,
     relay: Arc<Relay>,
     archiver: Archiver,
-    /// The peers whose exchange is being answered or waits for one of the `turns`.
-    callers: Mutex<HashSet<PeerId>>,
-    turns: Semaphore,
+    answering: Semaphore,
     gathering: Semaphore,
+    /// Held from looking messages up until they are queued for the archive.
     intake: AsyncMutex<()>,
 }
 
@@ -82,16 +83,15 @@ pub(crate) fn install(builder: &mut Builder, relay: &Arc<Relay>, config: SyncCon
         config,
         relay: relay.clone(),
         archiver,
-        callers: Mutex::default(),
-        turns: Semaphore::new(MAX_ANSWERING),
+        answering: Semaphore::new(MAX_ANSWERING),
         gathering: Semaphore::new(transfer::MAX_GATHERING),
         intake: AsyncMutex::new(()),
     });
-    let (answering, receiving) = (syncer.clone(), syncer.clone());
-    builder.serve(Service::streams(session::PROTOCOL, move |link, stream| answering.clone().answer(link, stream)));
-    builder.serve(Service::streams(transfer::PROTOCOL, move |_, stream| {
-        let syncer = receiving.clone();
-        async move { transfer::receive(&syncer, stream).await.map_err(io::Error::other) }
+    builder.serve(service(&syncer, session::PROTOCOL, |syncer, link, stream| async move {
+        session::respond(&syncer, &link, stream).await
+    }));
+    builder.serve(service(&syncer, transfer::PROTOCOL, |syncer, _, stream| async move {
+        transfer::receive(&syncer, stream).await
     }));
     tokio::spawn(async move {
         let mut peers = syncer.relay.net.peers();
@@ -100,6 +100,24 @@ pub(crate) fn install(builder: &mut Builder, relay: &Arc<Relay>, config: SyncCon
             () = syncer.run() => {}
         }
     });
+}
+
+/// Streams wait for turns that all peers share, so no peer may have more than a few of them.
+fn service<F>(syncer: &Arc<Syncer>, protocol: StreamProtocol, serve: fn(Arc<Syncer>, Link, Stream) -> F) -> Service
+where
+    F: Future<Output = Result<(), StoreError>> + Send + 'static,
+{
+    let (syncer, open) = (syncer.clone(), Mutex::new(HashMap::<PeerId, Arc<Semaphore>>::new()));
+    Service::streams(protocol, move |link, stream| {
+        let mut open = lock(&open);
+        open.retain(|_, slots| slots.available_permits() < STREAMS_PER_PEER);
+        let slots = open.entry(link.peer()).or_insert_with(|| Arc::new(Semaphore::new(STREAMS_PER_PEER)));
+        let (slot, serving) = (slots.clone().try_acquire_owned(), serve(syncer.clone(), link, stream));
+        async move {
+            let _slot = slot.map_err(|_| io::Error::other("the peer's earlier streams have not ended"))?;
+            serving.await.map_err(io::Error::other)
+        }
+    })
 }
 
 impl Syncer {
@@ -114,15 +132,6 @@ impl Syncer {
         let now = self.relay.clock.now();
         let start = nanos_before(now, self.config.range.saturating_add(LEEWAY).saturating_add(self.config.settle));
         Ok(start.max(self.archiver.horizon().await?).max(0)..now.saturating_add_unsigned(MAX_DRIFT))
-    }
-
-    async fn answer(self: Arc<Self>, link: Link, stream: Stream) -> io::Result<()> {
-        if !lock(&self.callers).insert(link.peer()) {
-            return Err(io::Error::other("this peer's last exchange has not ended"));
-        }
-        let outcome = session::respond(&self, &link, stream).await;
-        lock(&self.callers).remove(&link.peer());
-        outcome.map_err(io::Error::other)
     }
 
     async fn initiate(&self, link: &Link) -> Result<(), StoreError> {

@@ -149,6 +149,7 @@ mod tests {
         let mut sides = [all, Reconciler::new(0..1 << 40, held)];
         let (bytes, frames) = exchange(&mut sides);
         assert_eq!(sides[0].owed, [missing].into());
+        println!("{bytes} bytes in {frames} frames");
         assert!(bytes < 100_000 && frames <= 6, "{bytes} bytes in {frames} frames");
     }
 }

@@ -82,7 +82,7 @@ pub(super) async fn initiate(syncer: &Syncer, link: &Link, mut span: Range<i64>)
 /// Answers an exchange that a peer began, for as much of its span as this store keeps in step.
 pub(super) async fn respond(syncer: &Syncer, link: &Link, mut stream: Stream) -> Result<(), StoreError> {
     let first = in_time(async { Ok(read(&mut stream, OPENING_LIMIT).await?) }).await?;
-    let _turn = syncer.turns.acquire().await;
+    let _turn = syncer.answering.acquire().await;
     let window = syncer.accepted_window().await?;
     let view = View::load(syncer, first.1.start.max(window.start)..first.1.end().min(window.end)).await?;
     let owed = in_time(async { Ok(converse(syncer, stream, view, first).await?) }).await?;
