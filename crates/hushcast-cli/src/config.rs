@@ -1,5 +1,7 @@
 //! The options of `up`, which can also stand in `hushcast.toml` in the home.
 
+mod network;
+
 use std::fmt::Display;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -8,7 +10,7 @@ use std::{fs, io};
 
 use clap::Args;
 use data_encoding::HEXLOWER_PERMISSIVE;
-use hushcast::{Certificate, Limits, Multiaddr, NodeKey, Options, Retention, Serve};
+use hushcast::{Bootstrap, Certificate, Limits, Multiaddr, NodeKey, Options, Preset, Retention, Serve};
 use hushcast_waku::multiaddr::Protocol;
 use serde::{Deserialize, Deserializer, de};
 use zeroize::Zeroizing;
@@ -16,6 +18,7 @@ use zeroize::Zeroizing;
 use crate::failure::{Failure, Outcome};
 
 const FILE: &str = "hushcast.toml";
+const DISCOVERY: &str = "Discovery (off at first; what is given holds for later runs too)";
 const DEFAULT_BIND: &str = "/ip4/0.0.0.0/tcp/60000";
 
 #[derive(Args, Default, Deserialize)]
@@ -75,8 +78,46 @@ pub struct NodeOptions {
     #[serde(deserialize_with = "one_or_many")]
     retention: Vec<Retention>,
     /// Keep no history for others
-    #[arg(long, conflicts_with = "retention")]
+    #[arg(long, conflicts_with_all = ["retention", "store_url", "store_sync", "store_sync_interval", "store_sync_range"])]
     no_store: bool,
+    /// Keep the store in PostgreSQL, as in postgres://user@host/database; PGPASSWORD can hold the password
+    #[arg(long, value_name = "URL")]
+    store_url: Option<String>,
+    /// Exchange missed messages with the connected stores that do so too
+    #[arg(long)]
+    store_sync: bool,
+    /// Do so this often [default: 1m]
+    #[arg(long, value_name = "DURATION")]
+    #[serde(deserialize_with = "one")]
+    store_sync_interval: Option<humantime::Duration>,
+    /// Compare this much history [default: 1h]
+    #[arg(long, value_name = "DURATION")]
+    #[serde(deserialize_with = "one")]
+    store_sync_range: Option<humantime::Duration>,
+    /// Join a public network, by peer exchange and discv5: logos.test, logos.dev or status.prod
+    #[arg(long, value_name = "NAME", help_heading = DISCOVERY)]
+    #[serde(deserialize_with = "one")]
+    preset: Option<Preset>,
+    /// Begin from this record (enr:…), list in the DNS (enrtree://…) or multiaddr [repeats]
+    #[arg(long, visible_alias = "dns-discovery", value_name = "NODE", help_heading = DISCOVERY)]
+    #[serde(alias = "dns-discovery", deserialize_with = "one_or_many")]
+    bootstrap: Vec<Bootstrap>,
+    /// Read such lists through this name server, as in 192.0.2.1:53 [repeats] [default: the system's]
+    #[arg(long, value_name = "ADDR", help_heading = DISCOVERY)]
+    #[serde(deserialize_with = "one_or_many")]
+    dns_server: Vec<SocketAddr>,
+    /// Find peers, and be found, by discv5
+    #[arg(long, help_heading = DISCOVERY)]
+    discv5: bool,
+    /// Do so on this UDP port; 0 picks a free one [default: 9000]
+    #[arg(long, value_name = "PORT", help_heading = DISCOVERY)]
+    discv5_port: Option<u16>,
+    /// Ask connected peers for more peers
+    #[arg(long, help_heading = DISCOVERY)]
+    peer_exchange: bool,
+    /// Go back to the peers that you or an invite named
+    #[arg(long, conflicts_with_all = ["preset", "bootstrap", "discv5", "discv5_port", "peer_exchange"], help_heading = DISCOVERY)]
+    no_discovery: bool,
 }
 
 impl NodeOptions {
@@ -92,7 +133,14 @@ impl NodeOptions {
             Err(_) if !path.exists() => return Ok(Self::default()),
             Err(error) => return Err(unreadable(&error)),
         };
-        let options: Self = toml::from_str(&text).map_err(|error| unreadable(&error))?;
+        let options: Self = toml::from_str(&text).map_err(|error| match error.span() {
+            // The usual message quotes the line, and with it the password of a database.
+            Some(span) if text.contains("postgres") => {
+                let line = text.bytes().take(span.start).filter(|&byte| byte == b'\n').count() + 1;
+                unreadable(&format!("line {line}: {}", error.message()))
+            }
+            _ => unreadable(&error),
+        })?;
         let in_home = |file: &Option<PathBuf>| file.as_ref().map(|file| home.join(file));
         Ok(Self {
             node_key_file: in_home(&options.node_key_file),
@@ -108,7 +156,8 @@ impl NodeOptions {
             if given.is_empty() { file } else { given }
         }
         Self {
-            no_store: self.no_store || file.no_store && self.retention.is_empty(),
+            no_store: self.no_store || file.no_store && !self.names_a_store(),
+            no_discovery: self.no_discovery || file.no_discovery && !self.names_discovery(),
             bind: or(self.bind, file.bind),
             peer: or(self.peer, file.peer),
             announce: or(self.announce, file.announce),
@@ -124,6 +173,16 @@ impl NodeOptions {
             shard: or(self.shard, file.shard),
             node_key_file: self.node_key_file.or(file.node_key_file),
             retention: or(self.retention, file.retention),
+            store_url: self.store_url.or(file.store_url),
+            store_sync: self.store_sync || file.store_sync,
+            store_sync_interval: self.store_sync_interval.or(file.store_sync_interval),
+            store_sync_range: self.store_sync_range.or(file.store_sync_range),
+            preset: self.preset.or(file.preset),
+            bootstrap: or(self.bootstrap, file.bootstrap),
+            dns_server: or(self.dns_server, file.dns_server),
+            discv5: self.discv5 || file.discv5,
+            discv5_port: self.discv5_port.or(file.discv5_port),
+            peer_exchange: self.peer_exchange || file.peer_exchange,
         }
     }
 
@@ -132,6 +191,7 @@ impl NodeOptions {
             cluster: self.cluster,
             shard_count: self.shard_count,
             peers: self.peer.clone(),
+            discovery: self.discovery(),
             light: self.light,
             ..Options::default()
         }
@@ -149,6 +209,8 @@ impl NodeOptions {
                     .unwrap_or(defaults.limits.connections_per_address),
                 ..defaults.limits
             },
+            store_url: self.store_url()?,
+            store_sync: self.store_sync(),
             announce: self.announce.clone(),
             shards: self.shard.clone(),
             key: self.node_key_file.as_deref().map(read_key).transpose()?,
@@ -168,6 +230,8 @@ impl NodeOptions {
             ("announce", !self.announce.is_empty()),
             ("shard", !self.shard.is_empty()),
             ("retention", !self.retention.is_empty()),
+            ("store-url", self.store_url.is_some()),
+            ("store-sync", self.store_sync().is_some()),
             ("node-key-file", self.node_key_file.is_some()),
         ];
         match of_a_service_node.into_iter().find(|&(_, given)| given && self.light) {
@@ -198,6 +262,10 @@ fn read_key(file: &Path) -> Outcome<NodeKey> {
         .and_then(|bytes| bytes[..].try_into().ok())
         .ok_or_else(|| unusable(&"it must be 64 hexadecimal digits"))?;
     NodeKey::from_bytes(key).map_err(|error| unusable(&error))
+}
+
+fn one<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(deserializer: D) -> Result<Option<T>, D::Error> {
+    String::deserialize(deserializer)?.parse().map(Some).map_err(de::Error::custom)
 }
 
 /// An option that repeats may be written as one value or as a list.

@@ -152,8 +152,10 @@ fn free_ports() -> io::Result<(u16, u16)> {
     Ok((first.local_addr()?.port(), second.local_addr()?.port()))
 }
 
+/// Fails unless loopback is the only network here.
+///
 /// Looks at addresses rather than interfaces: a new namespace may come with idle tunnel devices.
-fn require_loopback_only() -> io::Result<()> {
+pub fn require_loopback_only() -> io::Result<()> {
     match if_addrs::get_if_addrs()?.iter().find(|interface| !interface.is_loopback()) {
         None => Ok(()),
         Some(interface) => Err(io::Error::other(format!(

@@ -11,10 +11,11 @@ use crate::Error;
 
 const DATABASE: &str = "home.db";
 const ARCHIVE: &str = "archive.db";
+const PEERS: &str = "peers";
 pub(crate) const SOCKET: &str = "socket";
 const LOCKS: &str = "locks";
 /// A folder that holds nothing else is ours to close to other users.
-const OWN_NAMES: [&str; 5] = [DATABASE, ARCHIVE, SOCKET, LOCKS, "hushcast.toml"];
+const OWN_NAMES: [&str; 6] = [DATABASE, ARCHIVE, PEERS, SOCKET, LOCKS, "hushcast.toml"];
 
 #[derive(Clone)]
 pub(crate) struct Directory {
@@ -60,6 +61,10 @@ impl Directory {
 
     pub(crate) fn archive(&self) -> PathBuf {
         self.path.join(ARCHIVE)
+    }
+
+    pub(crate) fn peers(&self) -> PathBuf {
+        self.path.join(PEERS)
     }
 
     /// The right to open the database and to serve the socket.

@@ -17,6 +17,7 @@ mod backup;
 mod carrier;
 mod db;
 mod directory;
+mod discovery;
 mod doctor;
 mod error;
 mod home;
@@ -28,6 +29,7 @@ mod socket;
 mod status;
 
 pub use backup::restore;
+pub use discovery::Discovery;
 pub use doctor::{Diagnosis, Pruning, StoreReport};
 pub use error::{Error, ErrorKind};
 pub use home::Home;
@@ -36,7 +38,9 @@ pub use hushcast_proto::{
     InviteOptions, InviteStatus, JoinOptions, Kind, MemberStatus, Message, MessageId, NewChannel, Progress, Receipt,
     Refusal, Role, Rotation, Severity, Timestamp, TopicSettings, Window, limits,
 };
-pub use hushcast_waku::{Certificate, Limits, Multiaddr, NodeKey, PeerId, Retention};
+pub use hushcast_waku::{
+    Bootstrap, Certificate, Limits, Multiaddr, NodeKey, PeerId, Preset, Retention, StoreUrl, SyncConfig,
+};
 pub use listen::{Delivery, Listener};
 pub use options::{DEFAULT_CLUSTER, DEFAULT_SHARD_COUNT, Options, Serve};
 pub use request::Stage;

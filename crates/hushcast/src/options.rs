@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use hushcast_waku::{Certificate, Limits, Multiaddr, NodeKey, Retention};
+use hushcast_waku::{Certificate, Limits, Multiaddr, NodeKey, Retention, StoreUrl, SyncConfig};
+
+use crate::Discovery;
 
 /// hushcast's own cluster: "HS" in ASCII.
 pub const DEFAULT_CLUSTER: u16 = 18515;
@@ -22,6 +24,8 @@ pub struct Options {
     pub shard_count: Option<u16>,
     /// Nodes to stay connected to, each ending in `/p2p/` and its id.
     pub peers: Vec<Multiaddr>,
+    /// How to find more peers. `None` leaves that as it is, which at first is off.
+    pub discovery: Option<Discovery>,
     /// Be a node that others can reach, as `hushcast up` is. Without it, the node only dials out.
     pub serve: Option<Serve>,
     /// Relay and store nothing, and listen nowhere: receive by filter and publish by lightpush. Of
@@ -48,6 +52,10 @@ pub struct Serve {
     pub key: Option<NodeKey>,
     /// Keep envelopes for others, within all these limits; or with `None` keep none.
     pub store: Option<Vec<Retention>>,
+    /// Keep them in this PostgreSQL database, not in the home. Needs the `postgres` feature.
+    pub store_url: Option<StoreUrl>,
+    /// Exchange missed envelopes with the connected stores that do so too.
+    pub store_sync: Option<SyncConfig>,
 }
 
 impl Serve {
@@ -62,6 +70,8 @@ impl Serve {
             shards: Vec::new(),
             key: None,
             store: Some(retention),
+            store_url: None,
+            store_sync: None,
         }
     }
 }

@@ -14,6 +14,10 @@ pub struct Status {
     pub peer_id: String,
     /// Where it is reached when it serves.
     pub addresses: Vec<String>,
+    /// Whether it looks for peers that nobody named.
+    pub discovering: bool,
+    /// While it serves with discovery on: its signed record, from which others can bootstrap.
+    pub enr: Option<String>,
     /// The Waku cluster.
     pub cluster: u16,
     /// Its number of shards.

@@ -93,6 +93,7 @@ fn reachability(status: &Status) -> Vec<Finding> {
     let visitors = status.peers.iter().filter(|peer| !peer.named).count() as u64;
     let local = |address: &String| address.starts_with("/ip4/127.") || address.starts_with("/ip6/::1/");
     findings.extend(match (status.serving, visitors) {
+        (false, 1..) => Some(finding(Verdict::Ok, "peer", format!("{} found by discovery", plural(visitors, "peer")))),
         (false, _) if findings.is_empty() => {
             Some(finding(Verdict::Problem, "peer", status.obstacle.clone().unwrap_or_default()))
         }

@@ -56,10 +56,11 @@ pub async fn run(session: &mut Session, args: Peers) -> Outcome {
             Ok(session.output.result(json!({ "event": "removed", "peer": peer }), format!("Removed {peer}."))?)
         }
         Action::List => {
-            let peers = session.current_home().await?.status().await?.peers;
-            let rows = peers.iter().map(|peer| {
+            let status = session.current_home().await?.status().await?;
+            let rows = status.peers.iter().map(|peer| {
                 let state = match (peer.connected, peer.named) {
                     (true, true) => "connected",
+                    (true, false) if status.discovering => "unnamed",
                     (true, false) => "visiting",
                     (false, _) => "unreachable",
                 };

@@ -101,7 +101,7 @@ pub async fn status(session: &mut Session, args: Status) -> Outcome {
         json
     });
     let json = json!({
-        "up": status.serving, "fingerprint": status.fingerprint, "peer_id": status.peer_id, "addrs": status.addresses,
+        "up": status.serving, "fingerprint": status.fingerprint, "peer_id": status.peer_id, "enr": status.enr, "addrs": status.addresses,
         "cluster": status.cluster, "shard_count": status.shard_count, "clock_correction_ms": status.clock_correction,
         "catching_up": status.catching_up.map(rfc3339), "obstacle": status.obstacle, "joining": status.joining,
         "peers": status.peers.iter().map(peer_json).collect::<Vec<_>>(), "channels": channels.collect::<Vec<_>>(),

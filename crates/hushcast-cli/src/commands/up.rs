@@ -22,6 +22,10 @@ pub async fn run(session: &mut Session, given: NodeOptions) -> Outcome {
     let status = home.status().await?;
     let mut ready = json!({ "event": "ready", "peer_id": status.peer_id, "addrs": status.addresses, "http": url });
     let mut places = [status.addresses, vec![url]].concat();
+    if let Some(record) = status.enr {
+        places.push(record.clone());
+        ready["enr"] = record.into();
+    }
     if let Some(url) = rest_url {
         places.push(format!("{url} (nwaku's REST API)"));
         ready["waku_rest"] = url.into();

@@ -8,6 +8,7 @@ mod consumers;
 mod crashes;
 mod crowd;
 mod delivery;
+mod discovery;
 mod doctor;
 mod first_minutes;
 mod light;

@@ -260,13 +260,14 @@ impl Carrier {
         self.dialling_since = Instant::now();
     }
 
-    /// Until when some named peer may still turn up, or say what time it is.
+    /// Until when some named peer or a first discovered store may still turn up, or say what time it is.
     fn dialling(&self) -> Option<Instant> {
         let until = self.dialling_since + DIALLING;
         let decided = |id: &PeerId| {
             self.peers.iter().any(|peer| peer.id == *id && (is_usable(peer) || peer.last_error.is_some()))
         };
-        (until > Instant::now() && !self.named_peers().iter().all(decided)).then_some(until)
+        let searching = self.is_searching() && !self.peers.iter().any(|peer| peer.store && is_usable(peer));
+        (until > Instant::now() && (searching || !self.named_peers().iter().all(decided))).then_some(until)
     }
 
     /// A machine that wakes from sleep has been away, whatever its connections believe.
@@ -307,7 +308,7 @@ impl Carrier {
             true if stores::witnesses(&self.peers).is_empty() => Reach::Relay,
             true => Reach::Store,
             // A node that names no peer is the network: the others come to it.
-            false if self.is_serving() && has_archive && self.remembered.peers.is_empty() => Reach::Relay,
+            false if self.is_serving() && has_archive && !self.remembered.names_a_way_in() => Reach::Relay,
             false => Reach::Nowhere,
         }
     }

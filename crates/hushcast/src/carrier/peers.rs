@@ -4,16 +4,19 @@ use std::collections::BTreeSet;
 
 use hushcast_proto::{Rendezvous, Secret};
 use hushcast_waku::multiaddr::Protocol;
-use hushcast_waku::{AddressError, Config, Multiaddr, Node, NodeKey, PeerId, StoreConfig};
+use hushcast_waku::{AddressError, Config, Multiaddr, Node, NodeKey, PeerId, Preset, StoreConfig};
 use tokio::runtime::Handle;
 
 use super::Carrier;
 use crate::db::{Db, Remembered, Stored};
 use crate::directory::Directory;
+use crate::discovery::Search;
 use crate::{ChannelError, DEFAULT_CLUSTER, DEFAULT_SHARD_COUNT, Error, Options};
 
 /// Of an invite's eight addresses, how many may be this node's own while it has peers to name.
 const OWN_ADDRESSES: usize = 5;
+/// A joiner names whatever an invite holds, so only a few discovered peers go in one.
+const DISCOVERED_ADDRESSES: usize = 3;
 const MOST_SHARDS: u16 = 1024;
 
 fn peer_of(address: &Multiaddr) -> Option<PeerId> {
@@ -36,9 +39,20 @@ pub(super) fn recall(db: &Db, options: &Options) -> Result<Remembered, Error> {
         peers: Vec::new(),
         addresses: Vec::new(),
         light: false,
+        search: None,
     });
-    remembered.cluster = options.cluster.unwrap_or(remembered.cluster);
-    remembered.shard_count = options.shard_count.unwrap_or(remembered.shard_count);
+    let preset = options.discovery.as_ref().and_then(|discovery| discovery.preset);
+    let usual = preset.map_or((remembered.cluster, remembered.shard_count), |it| (it.cluster, it.shard_count));
+    let network = (options.cluster.unwrap_or(usual.0), options.shard_count.unwrap_or(usual.1));
+    if let Some(Preset { name, cluster, shard_count, .. }) = preset.filter(|_| network != usual) {
+        let words = format!("{name} is cluster {cluster} with {shard_count} shards; with a preset, leave out both");
+        return Err(ChannelError::Setting(words).into());
+    }
+    remembered.move_to(network);
+    remembered.search = match &options.discovery {
+        Some(discovery) => Search::new(discovery),
+        None => remembered.search.map(Search::within_this_build),
+    };
     remembered.light = options.light || remembered.light && options.serve.is_none();
     if remembered.light {
         remembered.addresses.clear();
@@ -55,6 +69,17 @@ fn unusable(error: AddressError) -> Error {
 }
 
 impl Remembered {
+    /// The ways into one network lead nowhere in another.
+    fn move_to(&mut self, network: (u16, u16)) {
+        self.search.take_if(|_| network != (self.cluster, self.shard_count));
+        (self.cluster, self.shard_count) = network;
+    }
+
+    /// Whether the user or an invite has said where the network is.
+    pub(super) fn names_a_way_in(&self) -> bool {
+        !self.peers.is_empty() || self.search.as_ref().is_some_and(Search::has_bootstrap)
+    }
+
     fn add_peer(&mut self, address: &Multiaddr) {
         let address = address.to_string();
         if !self.peers.contains(&address) {
@@ -76,10 +101,18 @@ pub(super) async fn start_node(
     options: &Options,
     runtime: &Handle,
 ) -> Result<Node, Error> {
-    // A node that only dials out keeps the random key, so that its visits cannot be linked by it.
-    let mut config = Config::new(remembered.cluster, remembered.shard_count);
     let serve = options.serve.clone().filter(|_| !remembered.light);
     let reachable = serve.is_some();
+    let (cluster, shard_count) = (remembered.cluster, remembered.shard_count);
+    // A node that only dials out keeps the random key, so that its visits cannot be linked by it.
+    let mut config = match &remembered.search {
+        Some(search) => search.config((cluster, shard_count), directory, reachable),
+        None => Config::new(cluster, shard_count),
+    };
+    // An invite can lead into a public network too.
+    if let Some(preset) = Preset::of(cluster, shard_count) {
+        config.max_message_size = preset.max_message_size;
+    }
     config.serve_lightpush = reachable;
     config.filter_server = config.filter_server.filter(|_| reachable);
     if remembered.light {
@@ -94,7 +127,8 @@ pub(super) async fn start_node(
         config.store = serve.store.map(|retention| StoreConfig {
             path: directory.map(Directory::archive),
             retention,
-            ..Default::default()
+            url: serve.store_url,
+            sync: serve.store_sync,
         });
         if !serve.shards.is_empty() {
             config.shards = serve.shards;
@@ -123,6 +157,7 @@ impl Carrier {
             return Err(ChannelError::Setting(format!("a network has 1 to {MOST_SHARDS} shards")).into());
         }
         let pinned = self.is_serving()
+            || self.options.discovery.as_ref().is_some_and(|discovery| discovery.preset.is_some())
             || self.options.cluster.is_some_and(|cluster| cluster != network.0)
             || self.options.shard_count.is_some_and(|count| count != network.1);
         match network == self.network() || empty && !pinned {
@@ -142,7 +177,7 @@ impl Carrier {
     /// The addresses and the network have been checked.
     pub(crate) fn add_peers(&mut self, db: &Db, network: (u16, u16), addresses: Vec<Multiaddr>) -> Stored<()> {
         self.moving |= network != self.network();
-        (self.remembered.cluster, self.remembered.shard_count) = network;
+        self.remembered.move_to(network);
         for address in addresses {
             self.remembered.add_peer(&address);
             if !self.moving {
@@ -166,7 +201,7 @@ impl Carrier {
     }
 
     /// Where a joiner can find this home's envelopes: its own node, then its peers, one address of each
-    /// before any second.
+    /// before any second, then some that discovery knows.
     pub(crate) fn rendezvous(&self) -> Rendezvous {
         let connected: BTreeSet<_> = self.peers.iter().filter(|peer| peer.connected).map(|peer| peer.id).collect();
         let mut seen = BTreeSet::new();
@@ -178,7 +213,10 @@ impl Carrier {
         peers.sort_by_key(|&(again, away, _)| (again, away));
         let mut own: Vec<_> = parsed(&self.remembered.addresses).collect();
         let rest = own.split_off(own.len().min(OWN_ADDRESSES));
-        let addresses = own.into_iter().chain(peers.into_iter().map(|(_, _, address)| address)).chain(rest);
+        seen.insert(self.remembered.peer_id());
+        let discovered = self.node.entry_addresses().into_iter().filter(|address| !seen.contains(&peer_of(address)));
+        let others = peers.into_iter().map(|(_, _, address)| address).chain(discovered.take(DISCOVERED_ADDRESSES));
+        let addresses = own.into_iter().chain(others).chain(rest);
         Rendezvous {
             cluster: self.remembered.cluster,
             shard_count: self.remembered.shard_count,

@@ -13,7 +13,18 @@ use crate::{Error, PeerStatus, Status};
 impl Carrier {
     /// It knows no peer, and none can come to it.
     pub(crate) fn is_alone(&self) -> bool {
-        !self.is_serving() && self.remembered.peers.is_empty()
+        !self.is_serving() && !self.expects_peers()
+    }
+
+    /// Whether discovery has anywhere to look. A serving node that others begin from has no need to.
+    pub(super) fn is_searching(&self) -> bool {
+        self.remembered.search.as_ref().is_some_and(|search| {
+            search.has_bootstrap() || !self.is_serving() && !self.node.entry_addresses().is_empty()
+        })
+    }
+
+    fn expects_peers(&self) -> bool {
+        !self.remembered.peers.is_empty() || self.is_searching()
     }
 
     /// Fails once it is clear that the named peers cannot be caught up with for now.
@@ -21,9 +32,9 @@ impl Carrier {
         let unreachable = |cause: Option<String>| cause.map_or(Ok(true), |cause| Err(Error::Unreachable(cause)));
         match (self.told.reach, self.told.history) {
             (Reach::Nowhere, _) if self.dialling().is_none() => {
-                unreachable(self.obstacle().filter(|_| !self.remembered.peers.is_empty()))
+                unreachable(self.obstacle().filter(|_| self.expects_peers()))
             }
-            (Reach::Relay | Reach::Store, History::Complete) => unreachable(self.stores.failure()),
+            (Reach::Relay | Reach::Store, History::Complete) => unreachable(self.stores.failure(self.is_searching())),
             _ => Ok(false),
         }
     }
@@ -44,10 +55,13 @@ impl Carrier {
                     Some((peer, error)) => {
                         format!("no peer can be reached ({}: {error}); `hushcast peers` shows each", peer.id)
                     }
+                    None if self.is_searching() => {
+                        "discovery has found no peer that answers; check the connection and the bootstrap nodes".into()
+                    }
                     None => "no peer has answered yet; `hushcast peers` shows each".into(),
                 }
             }
-            (Reach::Relay, _) if self.remembered.peers.is_empty() => return None,
+            (Reach::Relay, _) if !self.expects_peers() => return None,
             (Reach::Relay, _) => "no connected peer keeps a store; name one with `hushcast peers add`".into(),
             (Reach::Store, Some(Absence::NotKept(store))) => format!(
                 "the store {store} answers but does not keep our envelopes; stores refuse a timestamp more than 20 s from \
@@ -105,6 +119,9 @@ impl Carrier {
             serving: self.is_serving(),
             peer_id: self.remembered.peer_id().map(|id| id.to_string()).unwrap_or_default(),
             addresses: self.remembered.addresses.clone(),
+            discovering: self.remembered.search.is_some(),
+            enr: (self.remembered.search.is_some() && !self.node.addresses().is_empty())
+                .then(|| self.node.enr().to_string()),
             cluster: self.remembered.cluster,
             shard_count: self.remembered.shard_count,
             clock_correction: self.clock.correction,

@@ -175,8 +175,8 @@ impl Stores {
     }
 
     /// Why this round has read no other node's store, though there is one.
-    pub(super) fn failure(&self) -> Option<String> {
-        let others = || self.stores.iter().filter(|(id, store)| **id != self.own && store.named);
+    pub(super) fn failure(&self, unnamed_too: bool) -> Option<String> {
+        let others = || self.stores.iter().filter(|(id, store)| **id != self.own && (store.named || unnamed_too));
         let (id, store) = others().next()?;
         let read = others().any(|(_, store)| store.finished == self.round && store.error.is_none());
         (!read).then(|| {

@@ -5,6 +5,7 @@ use hushcast_waku::{MessageHash, PeerId};
 use serde::{Deserialize, Serialize};
 
 use super::{Db, Stored, decode, encode};
+use crate::discovery::Search;
 
 /// Stores come and go with their ids. One that is forgotten is only listed again.
 const REMEMBERED_STORES: i64 = 256;
@@ -18,6 +19,7 @@ pub(crate) struct Remembered {
     /// Where this home was reached when it last served.
     pub(crate) addresses: Vec<String>,
     pub(crate) light: bool,
+    pub(crate) search: Option<Search>,
 }
 
 impl Db {
