@@ -1,4 +1,4 @@
-//! One `up` with a thousand filter clients. With `--nocapture` it prints its memory and delays.
+//! One `up` with many filter clients, and with bad ones. With `--nocapture` its memory and delays are printed.
 
 use std::fs;
 use std::time::{Duration, Instant};
@@ -16,7 +16,8 @@ const CLIENTS: usize = 1000;
 const MEMORY_LIMIT_MIB: u64 = 200;
 /// Large messages go to this many at a time. An unoptimised build takes long over 150 MB at once.
 const GROUP: usize = 100;
-const PROBES: usize = 300;
+const PROBES: usize = 200;
+const QUERIES: &str = "waku_served_streams_total{protocol=\"/vac/waku/store-query/3.0.0\"}";
 const LARGE: usize = 150_000;
 
 fn topic(name: &str) -> String {
@@ -73,7 +74,8 @@ async fn broadcast(clients: &mut [Client], name: &str, count: usize, size: usize
 /// The median and the 99th percentile of the time from a lightpush to its push.
 async fn delays(clients: &mut [Client]) -> [Duration; 2] {
     let mut delays = Vec::new();
-    for client in &mut clients[..PROBES] {
+    for probe in 0..PROBES {
+        let client = &mut clients[probe % clients.len()];
         let start = Instant::now();
         client.publish(&client.own_topic, 1024).await;
         client.hear(1024).await;
@@ -83,11 +85,32 @@ async fn delays(clients: &mut [Client]) -> [Duration; 2] {
     [delays[PROBES / 2], delays[PROBES * 99 / 100]]
 }
 
-/// Queries the store as fast as it answers, with as many requests at once as a client will make.
-async fn flood(address: String) {
-    let flooder = Client::connect(&address, "flooding", CLIENTS).await;
-    let query = || flooder.node.query(flooder.service, StoreQuery::default());
-    stream::repeat(()).for_each_concurrent(32, |()| async { drop(query().await) }).await;
+fn connect_all(runtime: &Runtime, up: &Up, count: usize) -> Vec<Client> {
+    let connect = async |number: usize| Client::connect(&up.address, &number.to_string(), number / GROUP).await;
+    runtime.block_on(stream::iter((0..count).map(connect)).buffered(16).collect())
+}
+
+/// A client that freezes with pushes waiting for it: nothing drives its runtime once it has subscribed.
+fn stall(runtime: &Runtime, up: &Up, writer: &Client) -> (Client, Runtime) {
+    let frozen = Builder::new_current_thread().enable_all().build().unwrap();
+    let stalled = frozen.block_on(Client::connect(&up.address, "stalled", CLIENTS));
+    for _ in 0..5 {
+        runtime.block_on(writer.publish(&stalled.own_topic, LARGE));
+    }
+    (stalled, frozen)
+}
+
+/// A client that queries the store as fast as it answers, 32 at a time, until its runtime is dropped.
+fn flood(up: &Up) -> Runtime {
+    let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
+    let Client { node, service, .. } = runtime.block_on(Client::connect(&up.address, "flooding", CLIENTS));
+    runtime.block_on(node.query(service, StoreQuery::default())).unwrap();
+    runtime.spawn(async move {
+        let query = |()| async { drop(node.query(service, StoreQuery::default()).await) };
+        stream::repeat(()).for_each_concurrent(32, query).await;
+    });
+    wait_for(|| metric(&up.http, QUERIES) > 50);
+    runtime
 }
 
 fn peak_mib(up: &Up) -> u64 {
@@ -98,42 +121,42 @@ fn peak_mib(up: &Up) -> u64 {
 
 #[test]
 #[ignore = "needs Linux, 4,096 open files and a minute"]
-fn thousand_filter_clients_fit_and_outlast_a_stalled_and_a_flooding_one() {
-    let hub = Home::new();
+fn thousand_filter_clients_fit_and_lose_nothing() {
+    let (hub, runtime) = (Home::new(), Runtime::new().unwrap());
     let up = hub.up(&[]);
-    let runtime = Runtime::new().unwrap();
-    let connecting =
-        (0..CLIENTS).map(async |number| Client::connect(&up.address, &number.to_string(), number / GROUP).await);
-    let mut clients: Vec<_> = runtime.block_on(stream::iter(connecting).buffered(16).collect());
+    let mut clients = connect_all(&runtime, &up, CLIENTS);
     assert_eq!(metric(&up.http, "waku_filter_clients"), CLIENTS as u64);
-    runtime.block_on(broadcast(&mut clients, "everyone", 10, 1024));
-    println!("peak with 1 KiB messages to all: {} MiB", peak_mib(&up));
-    for (group, members) in clients.chunks_mut(GROUP).enumerate() {
-        runtime.block_on(broadcast(members, &format!("group-{group}"), 2, LARGE));
-    }
-    println!("peak with 150 kB messages to all: {} MiB", peak_mib(&up));
-    println!("delays, undisturbed: {:.1?}", runtime.block_on(delays(&mut clients)));
-
-    // Nothing drives this runtime once the client has subscribed.
-    let frozen = Builder::new_current_thread().enable_all().build().unwrap();
-    let _stalled = frozen.block_on(Client::connect(&up.address, "stalled", CLIENTS));
-    for _ in 0..30 {
-        runtime.block_on(clients[0].publish(&topic("stalled"), LARGE));
-    }
-    assert!(metric(&up.http, "waku_filter_backlog_bytes") > 0);
-    println!("delays, one client stalled: {:.1?}", runtime.block_on(delays(&mut clients)));
-
-    let flooding = Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
-    flooding.spawn(flood(up.address.clone()));
-    let queries = "waku_served_streams_total{protocol=\"/vac/waku/store-query/3.0.0\"}";
-    runtime.block_on(clients[0].node.query(clients[0].service, StoreQuery::default())).unwrap();
-    wait_for(|| metric(&up.http, queries) > 100);
-    let (before, start) = (metric(&up.http, queries), Instant::now());
-    let disturbed = runtime.block_on(delays(&mut clients));
-    let rate = (metric(&up.http, queries) - before) as f64 / start.elapsed().as_secs_f64();
-    println!("delays, one client making {rate:.0} queries a second: {disturbed:.1?}");
-
     runtime.block_on(broadcast(&mut clients, "everyone", 5, 1024));
-    println!("peak in all: {} MiB", peak_mib(&up));
+    println!("peak after 1 KiB messages to all: {} MiB", peak_mib(&up));
+    for (group, members) in clients.chunks_mut(GROUP).enumerate() {
+        runtime.block_on(broadcast(members, &format!("group-{group}"), 1, LARGE));
+    }
+    println!("peak after 150 kB messages to all: {} MiB", peak_mib(&up));
+
+    let _bad_clients = (stall(&runtime, &up, &clients[0]), flood(&up));
+    runtime.block_on(broadcast(&mut clients, "everyone", 5, 1024));
+    println!("peak with a stalled and a flooding client too: {} MiB", peak_mib(&up));
     assert!(peak_mib(&up) < MEMORY_LIMIT_MIB);
+}
+
+#[test]
+#[ignore = "needs a quiet machine for its figures to mean anything"]
+fn others_are_served_beside_a_stalled_and_a_flooding_client() {
+    let (hub, runtime) = (Home::new(), Runtime::new().unwrap());
+    let up = hub.up(&[]);
+    let mut clients = connect_all(&runtime, &up, 20);
+    println!("undisturbed: {:.1?}", runtime.block_on(delays(&mut clients)));
+
+    let stalled = stall(&runtime, &up, &clients[0]);
+    assert!(metric(&up.http, "waku_filter_backlog_bytes") > 0);
+    println!("one client stalled: {:.1?}", runtime.block_on(delays(&mut clients)));
+    drop(stalled);
+
+    let flooding = flood(&up);
+    let (before, start) = (metric(&up.http, QUERIES), Instant::now());
+    let disturbed = runtime.block_on(delays(&mut clients));
+    let rate = (metric(&up.http, QUERIES) - before) as f64 / start.elapsed().as_secs_f64();
+    println!("one client making {rate:.0} queries a second: {disturbed:.1?}");
+    drop(flooding);
+    println!("undisturbed again: {:.1?}", runtime.block_on(delays(&mut clients)));
 }

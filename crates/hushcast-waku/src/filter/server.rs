@@ -183,10 +183,14 @@ impl Server {
     fn handle(self: &Arc<Self>, link: &Link, request: Request) -> Result<(), Refusal> {
         let peer = link.peer();
         let mut table = lock(&self.table);
+        // Pushes may have been lost with an earlier connection that is not yet known to be dead.
+        let moved = |client: &Client| link.session() > client.outlet.link.session();
+        if request.action == Action::Ping as i32 && table.clients.get(&peer).is_some_and(moved) {
+            table.forget(peer);
+        }
         let known = table.clients.get_mut(&peer).ok_or(NO_SUBSCRIPTION).map(|client| {
             client.last_request = Instant::now();
-            // The old connection may be dead without having been found so.
-            if link.session() > client.outlet.link.session() {
+            if moved(client) {
                 client.outlet = self.outlet(link);
             }
         });

@@ -67,9 +67,9 @@ pub(super) fn routes() -> Router<Arc<Api>> {
 
 async fn connect(State(api): Shared, Body(addresses): Body<Vec<String>>) -> Result<&'static str, Refusal> {
     let addresses = addresses.iter().map(|text| peer_address(text)).collect::<Result<Vec<_>, _>>();
-    for (index, (address, _)) in addresses.map_err(bad_request)?.into_iter().enumerate() {
+    for (index, (address, peer)) in addresses.map_err(bad_request)?.into_iter().enumerate() {
         let failed = |cause| bad_request(format!("Failed to connect to peer at index: {index} - {address}: {cause}"));
-        api.connect(address.clone()).await.map_err(failed)?;
+        api.connect(address.clone(), peer).await.map_err(failed)?;
     }
     Ok("OK")
 }

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use hushcast_net::{PeerState, StreamProtocol};
+use hushcast_net::{PeerState, Peers, StreamProtocol};
 use tokio::time::timeout;
 
 use super::Api;
 use crate::{Multiaddr, PeerId, auto_shard, multiaddr::Protocol, printable, sharding::shard_of};
 
-const DIAL_TIMEOUT: Duration = Duration::from_secs(15);
+const ADMISSION_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Why there is no peer to ask.
 #[derive(Debug, thiserror::Error)]
@@ -62,21 +62,19 @@ impl Api {
         away.map_or(NoPeer::NoneKnown, NoPeer::Unreachable)
     }
 
-    /// Connects to a peer and stays connected. One that cannot be reached is not kept.
-    pub(super) async fn connect(&self, address: Multiaddr) -> Result<(), String> {
-        let mut peers = self.node.relay().net.peers();
-        let before = peers.borrow_and_update().clone();
-        let id = self.node.add_peer(address.clone()).map_err(|error| error.to_string())?;
-        let outcome = |peer: &PeerState| match &peer.link {
-            Some(_) => Some(Ok(())),
-            None => peer.last_error.clone().filter(|_| peer.wanted_at.contains(&address)).map(Err),
-        };
-        let decided = timeout(DIAL_TIMEOUT, peers.wait_for(|peers| peers.get(&id).and_then(outcome).is_some())).await;
-        let outcome = decided.ok().and_then(Result::ok).and_then(|peers| outcome(peers.get(&id)?));
-        let outcome = outcome.unwrap_or_else(|| Err("it did not answer in time".to_owned()));
-        if outcome.is_err() && before.get(&id).is_none_or(|peer| peer.wanted_at.is_empty()) {
-            self.node.remove_peer(id);
+    /// Connects to a peer once. Wanting it would be more: applications trust the peers they name.
+    pub(super) async fn connect(&self, address: Multiaddr, peer: PeerId) -> Result<(), String> {
+        let net = &self.node.relay().net;
+        if peer == net.peer_id() {
+            return Err("it is this node itself".to_owned());
         }
-        outcome
+        if net.link(peer).is_err() {
+            net.dial(peer, vec![address]).await?;
+        }
+        let is_admitted = |peers: &Peers| peers.get(&peer).is_some_and(|state| state.link.is_some());
+        match timeout(ADMISSION_TIMEOUT, net.peers().wait_for(is_admitted)).await {
+            Ok(Ok(_)) => Ok(()),
+            _ => Err("it answers, but not as a Waku node of this cluster".to_owned()),
+        }
     }
 }

@@ -99,7 +99,7 @@ async fn choose_store(api: &Api, given: &Parameters) -> Result<Result<PeerId, No
         return Ok(own.unwrap_or_else(|| api.service_peer(&store::PROTOCOL, None)));
     };
     let (address, peer) = peer_address(address).map_err(bad_request)?;
-    Ok(api.connect(address).await.map(|()| peer).map_err(|_| NoPeer::Unreachable(peer)))
+    Ok(api.connect(address, peer).await.map(|()| peer).map_err(|_| NoPeer::Unreachable(peer)))
 }
 
 struct Parameters(HashMap<String, String>);

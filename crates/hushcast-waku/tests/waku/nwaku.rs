@@ -2,8 +2,10 @@
 
 use std::time::{Duration, SystemTime};
 
-use hushcast_testkit::{Nwaku, free_port};
-use hushcast_waku::{Config, Delivery, FilterClientConfig, MessageHash, Node, StoreError, StoreQuery, WakuMessage};
+use hushcast_testkit::{Nwaku, free_port, self_signed};
+use hushcast_waku::{
+    Certificate, Config, Delivery, FilterClientConfig, MessageHash, Node, StoreError, StoreQuery, WakuMessage,
+};
 use tokio::task::block_in_place;
 
 use crate::support::*;
@@ -228,4 +230,30 @@ async fn it_learns_this_nodes_shards_from_the_metadata() {
     rest(&nwaku, "POST", "/admin/v1/peers", &format!(r#"["{}"]"#, node.addresses()[0]));
     let path = format!("/admin/v1/peer/{}", node.peer_id());
     eventually(async || rest(&nwaku, "GET", &path, "").contains(r#""shards":[1],"connected":"Connected""#)).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs nwaku: set NWAKU"]
+async fn secure_websocket_works_both_ways() {
+    let folder = tempfile::tempdir().unwrap();
+    let (chain, key) = self_signed(folder.path()).unwrap();
+    let certificate = Some(Certificate::read(&chain, &key).unwrap());
+    let bind = vec!["/ip4/127.0.0.1/tcp/0/wss".parse().unwrap()];
+    let server = start(Config { bind, certificate: certificate.clone(), ..relay() }).await;
+    let mut subscription = server.subscribe();
+    let port = free_port().unwrap();
+    let nwaku = nwaku(&[
+        "--websocket-support=true",
+        "--websocket-secure-support=true",
+        &format!("--websocket-port={port}"),
+        &format!("--websocket-secure-cert-path={}", chain.display()),
+        &format!("--websocket-secure-key-path={}", key.display()),
+    ]);
+    rest(&nwaku, "POST", "/admin/v1/peers", &format!(r#"["{}"]"#, server.addresses()[0]));
+    wait_for_mesh(&nwaku, &server).await;
+
+    let address = format!("/ip4/127.0.0.1/tcp/{port}/wss/p2p/{}", nwaku.multiaddr().rsplit('/').next().unwrap());
+    let (client, _) = join(Config { certificate, ..light() }, address).await;
+    let hash = client.publish(0, message(0, LARGE)).await.unwrap().hash;
+    assert_eq!(next_hash(&mut subscription).await, hash);
 }

@@ -49,7 +49,7 @@ async fn light_node_publishes_and_reads_through_a_service_node() {
     let server = Served::new(start(store()).await).await;
     let client = Served::new(start(light()).await).await;
     assert_eq!(client.send("POST", "/admin/v1/peers", json!([server.node.addresses()[0].to_string()])), 200);
-    until(&client.node, server.node.peer_id(), |peer| !peer.shards.is_empty()).await;
+    assert!(!until(&client.node, server.node.peer_id(), |peer| !peer.shards.is_empty()).await.wanted);
 
     let shard = server.node.pubsub_topic(0);
     let subscription = json!({ "requestId": "1", "pubsubTopic": shard, "contentFilters": [CONTENT_TOPIC] });
