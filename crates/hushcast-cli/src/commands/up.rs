@@ -1,6 +1,7 @@
 //! `up`: the long-running node.
 
 use futures::future::OptionFuture;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::json;
 
 use crate::config::NodeOptions;
@@ -11,6 +12,7 @@ use crate::{http, signals};
 pub async fn run(session: &mut Session, given: NodeOptions) -> Outcome {
     let options = given.over(NodeOptions::load(&session.folder()?)?);
     let stop = signals::stop_requested()?;
+    allow_many_connections();
     let home = session.open(options.for_up()?).await?;
     let (listener, url) = http::bind(options.http.unwrap_or(http::DEFAULT_ADDRESS), "--http").await?;
     let rest = OptionFuture::from(options.waku_rest.map(|address| http::bind(address, "--waku-rest")));
@@ -42,4 +44,12 @@ pub async fn run(session: &mut Session, given: NodeOptions) -> Outcome {
         Some(served) = rest => served?,
     }
     Ok(())
+}
+
+/// The usual soft limit of 1,024 open files is below the limit on connections.
+fn allow_many_connections() {
+    let limit = getrlimit(Resource::Nofile);
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }) {
+        tracing::debug!(%error, "cannot raise the limit on open files");
+    }
 }

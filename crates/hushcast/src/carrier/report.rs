@@ -13,7 +13,7 @@ use crate::{Error, PeerStatus, Status};
 impl Carrier {
     /// It knows no peer, and none can come to it.
     pub(crate) fn is_alone(&self) -> bool {
-        !self.is_serving() && !self.expects_peers()
+        (!self.is_serving() || self.remembered.light) && !self.expects_peers()
     }
 
     /// Whether discovery has anywhere to look. A serving node that others begin from has no need to.
