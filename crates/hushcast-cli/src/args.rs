@@ -6,7 +6,7 @@ use std::time::Duration;
 use clap::{Parser, Subcommand};
 use tracing_subscriber::filter::Targets;
 
-use crate::commands::{backup, channel, doctor, invite, peers, report, send};
+use crate::commands::{backup, channel, doctor, invite, peers, privacy, report, send};
 use crate::config::NodeOptions;
 use crate::{demo, listen};
 
@@ -71,6 +71,8 @@ pub enum Command {
     Flush(send::Flush),
     /// List, add or remove peers
     Peers(peers::Peers),
+    /// Measure a channel's crowd, or simulate the trade-off of --buckets
+    Privacy(privacy::Privacy),
     /// Check the peers, the clock, the mesh, and how far back each store goes
     Doctor(doctor::Doctor),
     /// Copy the home to a file, safely even while it is running

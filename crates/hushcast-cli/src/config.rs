@@ -70,6 +70,9 @@ pub struct NodeOptions {
     #[arg(long, value_name = "N")]
     #[serde(deserialize_with = "one_or_many")]
     shard: Vec<u16>,
+    /// Relay the named topics of this many buckets, for channels with --carrier named [default: 16]
+    #[arg(long, value_name = "N")]
+    volunteer: Option<u32>,
     /// Take the node's secp256k1 key, in hex, from this file
     #[arg(long, value_name = "FILE")]
     node_key_file: Option<PathBuf>,
@@ -171,6 +174,7 @@ impl NodeOptions {
             cluster: self.cluster.or(file.cluster),
             shard_count: self.shard_count.or(file.shard_count),
             shard: or(self.shard, file.shard),
+            volunteer: self.volunteer.or(file.volunteer),
             node_key_file: self.node_key_file.or(file.node_key_file),
             retention: or(self.retention, file.retention),
             store_url: self.store_url.or(file.store_url),
@@ -213,6 +217,7 @@ impl NodeOptions {
             store_sync: self.store_sync(),
             announce: self.announce.clone(),
             shards: self.shard.clone(),
+            volunteer: self.volunteer.unwrap_or(defaults.volunteer),
             key: self.node_key_file.as_deref().map(read_key).transpose()?,
             store: match self.no_store {
                 true => None,

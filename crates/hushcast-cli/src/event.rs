@@ -19,6 +19,7 @@ pub fn to_json(channel: &str, event: &Event) -> Value {
             ("dropped", json!({ "first": first, "last": last, "members": members }))
         }
         Event::Overflow { count } => ("overflow", json!({ "count": count })),
+        Event::Lowered { buckets, carrier } => ("lowered", json!({ "buckets": buckets, "carrier": carrier })),
         Event::Removed => ("removed", json!({})),
         Event::Failed { consumer, id, reason } => {
             ("failed", json!({ "consumer": consumer, "id": id.to_string(), "reason": reason }))
@@ -71,6 +72,9 @@ pub fn to_words(event: &Event) -> String {
         }
         Event::Overflow { count } => {
             format!("overflow: the inbox was full, and let go of {} unread", plural(*count, "event"))
+        }
+        Event::Lowered { buckets, carrier } => {
+            format!("lowered: a named topic had no mesh, so the channel now has {buckets} buckets, by {carrier}")
         }
         Event::Removed => "removed: the owner has removed this home from the group".into(),
         Event::Failed { consumer, id, reason } => {

@@ -60,6 +60,7 @@ async fn run(cli: Cli) -> Outcome {
         Command::Members(args) => commands::report::members(&mut session, args).await,
         Command::Status(args) => commands::report::status(&mut session, args).await,
         Command::Peers(args) => commands::peers::run(&mut session, args).await,
+        Command::Privacy(args) => commands::privacy::run(&mut session, args).await,
         Command::Doctor(args) => commands::doctor::run(&mut session, args).await,
         Command::Backup(args) => commands::backup::backup(&mut session, args).await,
         Command::Restore(args) => commands::backup::restore(&session, args),

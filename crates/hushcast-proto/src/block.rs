@@ -6,7 +6,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::envelope::CAPACITY;
-use crate::identity::{Identity, Signature};
+use crate::identity::{Identity, PublicIdentity, Signature};
 use crate::ids::{ConversationId, Epoch, LogId};
 use crate::secret::prefix;
 use crate::{Timestamp, codec, limits};
@@ -45,8 +45,9 @@ impl Mark {
         Self { end: Position { index: 0, seq }, ..Self::default() }
     }
 
-    pub(crate) fn next(self, epoch: Epoch, shape: Shape) -> Self {
-        let end = Position { index: self.end.index + 1, seq: self.end.seq + shape.begun() };
+    /// After a block in which `begun` messages begin.
+    pub(crate) fn next(self, epoch: Epoch, begun: u64) -> Self {
+        let end = Position { index: self.end.index + 1, seq: self.end.seq + begun };
         if epoch == self.epoch { Self { end, ..self } } else { Self { end, epoch, base: self.end, prior: self.epoch } }
     }
 
@@ -92,11 +93,20 @@ impl Shape {
     }
 }
 
+/// Marks a block as a repeat of earlier messages, for those who joined after one epoch and until another.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Encore {
+    pub(crate) last_seq: u64,
+    pub(crate) after: Epoch,
+    pub(crate) until: Epoch,
+}
+
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Header {
     pub(crate) log: LogId,
     pub(crate) mark: Mark,
     pub(crate) shape: Shape,
+    pub(crate) encore: Option<Encore>,
     pub(crate) previous: BlockId,
 }
 
@@ -105,13 +115,22 @@ impl Header {
         self.mark.end.index
     }
 
-    pub(crate) fn first_seq(&self) -> u64 {
-        self.mark.end.seq + 1 - self.shape.entries()
+    fn last_seq(&self) -> u64 {
+        self.encore.map_or(self.mark.end.seq, |encore| encore.last_seq)
     }
 
-    /// The number of the last message that is whole with this block.
+    pub(crate) fn first_seq(&self) -> u64 {
+        self.last_seq() + 1 - self.shape.entries()
+    }
+
+    /// The number of the last message that was whole before this block…
+    pub(crate) fn seq_before(&self) -> u64 {
+        self.mark.end.seq - if self.encore.is_some() { 0 } else { self.shape.entries() }
+    }
+
+    /// …and with it.
     pub(crate) fn whole_seq(&self) -> u64 {
-        self.mark.end.seq - u64::from(self.shape.reach().1 > 0)
+        self.mark.end.seq - u64::from(self.encore.is_none() && self.shape.reach().1 > 0)
     }
 
     fn is_sound(&self) -> bool {
@@ -119,8 +138,31 @@ impl Header {
             Shape::Whole { entries } => entries > 0,
             Shape::Part { number, of } => number < of && of <= MOST_PARTS && u64::from(number) < self.index(),
         };
-        shape && self.mark.is_sound() && self.shape.entries() <= self.mark.end.seq
+        shape && self.mark.is_sound() && (self.shape.entries()..=self.mark.end.seq).contains(&self.last_seq())
     }
+}
+
+/// A writer's word that its log has a block. It is the block's own signature, and needs no body, so any
+/// member can prove with it how far a log goes, or with two that the log has forked.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Voucher {
+    pub(crate) mark: Mark,
+    pub(crate) digest: [u8; 32],
+    signature: Signature,
+}
+
+impl Voucher {
+    pub(crate) fn id(&self) -> BlockId {
+        prefix(&self.digest)
+    }
+
+    pub(crate) fn is_signed_by(&self, writer: &PublicIdentity, conversation: ConversationId, log: LogId) -> bool {
+        writer.signed(&claim(conversation, log, self.mark, &self.digest), &self.signature)
+    }
+}
+
+fn claim(conversation: ConversationId, log: LogId, mark: Mark, digest: &[u8; 32]) -> [u8; 32] {
+    blake3::derive_key("hushcast 1 voucher", &codec::encode(&(conversation, log, mark, digest)))
 }
 
 #[derive(Serialize, Deserialize)]
@@ -128,7 +170,7 @@ pub(crate) struct Block<'a> {
     pub(crate) header: Header,
     #[serde(with = "serde_bytes")]
     pub(crate) body: &'a [u8],
-    pub(crate) signature: Signature,
+    signature: Signature,
 }
 
 impl<'a> Block<'a> {
@@ -137,32 +179,41 @@ impl<'a> Block<'a> {
         conversation: ConversationId,
         header: Header,
         body: &'a [u8],
-    ) -> (Self, BlockId) {
-        let digest = digest(conversation, &header, body);
-        (Self { header, body, signature: identity.sign(&digest) }, prefix(&digest))
+    ) -> (Self, Voucher) {
+        let digest = digest(&header, body);
+        let signature = identity.sign(&claim(conversation, header.log, header.mark, &digest));
+        (Self { header, body, signature }, Voucher { mark: header.mark, digest, signature })
     }
 
     pub(crate) fn decode(bytes: &'a [u8]) -> Option<Self> {
         codec::decode(bytes).filter(|block: &Self| block.header.is_sound() && bytes.len() < CARGO_BYTES - 4)
     }
 
-    /// What the writer signed. Its first half is the block's id.
-    pub(crate) fn digest(&self, conversation: ConversationId) -> [u8; 32] {
-        digest(conversation, &self.header, self.body)
+    pub(crate) fn voucher(&self) -> Voucher {
+        Voucher { mark: self.header.mark, digest: digest(&self.header, self.body), signature: self.signature }
     }
 }
 
-fn digest(conversation: ConversationId, header: &Header, body: &[u8]) -> [u8; 32] {
-    let mut hasher = blake3::Hasher::new_derive_key("hushcast 1 block");
-    hasher.update(&conversation.0).update(&codec::encode(header)).update(body);
-    hasher.finalize().into()
+fn digest(header: &Header, body: &[u8]) -> [u8; 32] {
+    blake3::Hasher::new_derive_key("hushcast 1 block").update(&codec::encode(header)).update(body).finalize().into()
 }
 
 /// What is known of a stored block without reading its body.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Label {
     pub(crate) header: Header,
-    pub(crate) id: BlockId,
+    digest: [u8; 32],
+    signature: Signature,
     pub(crate) size: u32,
     pub(crate) kept: Timestamp,
+}
+
+impl Label {
+    pub(crate) fn new(header: Header, voucher: &Voucher, size: usize, kept: Timestamp) -> Self {
+        Self { header, digest: voucher.digest, signature: voucher.signature, size: size as u32, kept }
+    }
+
+    pub(crate) fn voucher(&self) -> Voucher {
+        Voucher { mark: self.header.mark, digest: self.digest, signature: self.signature }
+    }
 }

@@ -1,6 +1,6 @@
 //! The engine's side of the network: what it is told, what it hands over, and how much at a time.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::ids::{ConversationId, LogId};
 use crate::ranges::Indices;
@@ -66,6 +66,8 @@ pub struct Publish {
     pub ticket: Ticket,
     /// Where it goes.
     pub topic: Topic,
+    /// It goes by the topic's own mesh, and not by its shard.
+    pub named: bool,
     /// The Waku timestamp, to the millisecond. The seal covers it.
     pub timestamp: Timestamp,
     /// The Waku payload.
@@ -83,6 +85,9 @@ pub enum Outcome {
     Failed,
 }
 
+/// A topic, and whether to go by its own mesh.
+pub(crate) type Route = (Topic, bool);
+
 /// Blocks of our own log that wait for an outcome.
 pub(crate) struct Consignment {
     pub(crate) conversation: ConversationId,
@@ -93,8 +98,11 @@ pub(crate) struct Consignment {
 #[derive(Default)]
 pub(crate) struct Carrier {
     pub(crate) network: Network,
-    /// The steady time at which `network.history` last became complete.
-    pub(crate) settled_at: u64,
+    /// The named topics that some other node relays.
+    pub(crate) meshes: BTreeSet<Topic>,
+    /// The steady time at which catch-up first ended after the last absence, and whether that is still to come.
+    pub(crate) returned_at: u64,
+    pub(crate) absent: bool,
     /// When `network.reach` last became nowhere, on both clocks.
     pub(crate) cut_off: Option<crate::Now>,
     /// The process is about to exit, so nothing waits for its timer.
@@ -123,9 +131,14 @@ impl Carrier {
         self.flights.is_empty()
     }
 
-    pub(crate) fn publish(
+    /// By shard, with nothing waiting for the outcome.
+    pub(crate) fn publish(&mut self, topic: Topic, timestamp: Timestamp, payload: Vec<u8>) {
+        self.consign((topic, false), timestamp, payload, None);
+    }
+
+    pub(crate) fn consign(
         &mut self,
-        topic: Topic,
+        (topic, named): Route,
         timestamp: Timestamp,
         payload: Vec<u8>,
         consignment: Option<Consignment>,
@@ -134,7 +147,7 @@ impl Carrier {
         let ticket = Ticket(self.tickets);
         self.bytes += payload.len();
         self.flights.insert(ticket, (payload.len(), consignment));
-        self.ready.push(Publish { ticket, topic, timestamp, payload });
+        self.ready.push(Publish { ticket, topic, named, timestamp, payload });
     }
 
     pub(crate) fn land(&mut self, ticket: Ticket) -> Option<Consignment> {

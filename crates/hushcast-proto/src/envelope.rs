@@ -22,7 +22,8 @@ pub const SMALLEST: usize = 1024;
 /// …to this one, the largest under Waku's limit of 150 KiB.
 pub const LARGEST: usize = 128 * 1024;
 
-const NAMETAG: usize = 16;
+/// An envelope starts with this many bytes that no other has, which tells a repeat of it.
+pub const NAMETAG: usize = 16;
 const HEADER: usize = NAMETAG + 2 + 8 + 1;
 /// The most plaintext that one envelope holds.
 pub(crate) const CAPACITY: usize = LARGEST - HEADER - SEAL_OVERHEAD;

@@ -36,9 +36,13 @@ pub enum Error {
     #[error("the outbox of {0:?} is full with 1 GiB that could not be sent; `hushcast status` shows why")]
     OutboxFull(String),
     #[error(
-        "this home is older than its own changes to {0:?}, as after a restore; keep it connected until a member has sent them back"
+        "this home may lack its own latest changes to {0:?}, as after a restore; keep it connected until it has caught up"
     )]
     Behind(String),
+    #[error(
+        "two copies of this home have each changed who or what is in {0:?}, so its members no longer agree; make a new group"
+    )]
+    Split(String),
     #[error(transparent)]
     Refused(#[from] Refusal),
     #[error(transparent)]

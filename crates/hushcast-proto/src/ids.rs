@@ -27,7 +27,7 @@ pub(crate) struct LogId {
 
 pub(crate) const CONTROL_LOG: LogId = LogId { channel: CONTROL, writer: OWNER, branch: [0; 8] };
 
-/// Names a group key. Each join hashes the key one step forward; each removal starts a new era.
+/// Names a group key. Each join or new channel hashes the key one step forward; each removal starts a new era.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct Epoch {
     pub(crate) era: u32,

@@ -26,6 +26,9 @@ mod rows;
 mod secret;
 mod storage;
 pub mod topic;
+mod tradeoff;
+#[cfg(test)]
+mod vectors;
 mod window;
 
 pub use carrier::{History, Network, Outcome, Publish, Reach, Ticket};
@@ -39,4 +42,5 @@ pub use invite::{Invite, InviteError, InviteId, Rendezvous};
 pub use message::{Content, Event, Message, MessageId, Severity};
 pub use secret::{ExchangeKey, Secret};
 pub use storage::{StateRow, Storage, StorageError};
-pub use topic::{Rotation, Topic, TopicSettings, Window};
+pub use topic::{Rotation, Topic, TopicCarrier, TopicSettings, Window};
+pub use tradeoff::{Population, Tradeoff};

@@ -1,6 +1,7 @@
 //! What users send, and the events that they read.
 
 use std::fmt;
+use std::num::NonZeroU32;
 use std::str::FromStr;
 
 use data_encoding::HEXLOWER;
@@ -8,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::identity::PublicIdentity;
-use crate::{Error, Timestamp, limits};
+use crate::{Error, Timestamp, TopicCarrier, limits};
 
 /// How much a message matters.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -199,5 +200,12 @@ pub enum Event {
         id: MessageId,
         /// The last failure.
         reason: String,
+    },
+    /// The channel's named topic had no mesh, so a writer changed its settings to these.
+    Lowered {
+        /// The privacy parameter now.
+        buckets: NonZeroU32,
+        /// The carrier now: `Shard` if relays volunteer for no bucket at all.
+        carrier: TopicCarrier,
     },
 }

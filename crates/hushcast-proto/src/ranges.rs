@@ -67,6 +67,12 @@ impl Indices {
     }
 }
 
+impl From<Range<u64>> for Indices {
+    fn from(range: Range<u64>) -> Self {
+        std::iter::once(range).collect()
+    }
+}
+
 impl FromIterator<Range<u64>> for Indices {
     fn from_iter<I: IntoIterator<Item = Range<u64>>>(ranges: I) -> Self {
         Self(ranges.into_iter().filter(|range| !range.is_empty()).collect())

@@ -44,6 +44,17 @@ impl Topic {
         format!("/hushcast/1/{}/noise", HEXLOWER.encode(&self.0))
     }
 
+    /// The pubsub topic that carries it under the `named` carrier.
+    pub fn pubsub_topic(&self, cluster: u16) -> String {
+        format!("/waku/2/hushcast/{cluster}/{}", HEXLOWER.encode(&self.0))
+    }
+
+    /// The reverse of [`pubsub_topic`](Self::pubsub_topic).
+    pub fn from_pubsub_topic(cluster: u16, name: &str) -> Option<Self> {
+        let topic = Self(HEXLOWER.decode(name.rsplit('/').next()?.as_bytes()).ok()?.try_into().ok()?);
+        (topic.pubsub_topic(cluster) == name).then_some(topic)
+    }
+
     /// The topic as a big-endian number, modulo the network's number of shards.
     pub fn shard(&self, shard_count: u16) -> u16 {
         let modulus = u32::from(shard_count.max(1));
@@ -85,6 +96,11 @@ impl Window {
     /// Windows are counted from the Unix epoch.
     pub fn number(self, time: Timestamp) -> i64 {
         time.div_euclid(self.millis as i64)
+    }
+
+    /// When the topic in use at `time` began.
+    pub fn start(self, time: Timestamp) -> Timestamp {
+        time - time.rem_euclid(self.millis as i64).min(time.rem_euclid(DAY as i64))
     }
 
     /// When the topic in use at `time` ends. The window secret moves on at midnight UTC, so that
@@ -146,6 +162,26 @@ impl fmt::Display for Rotation {
     }
 }
 
+/// What a topic becomes on the network.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum TopicCarrier {
+    /// A content topic on one of the network's shards. Any Waku node carries it.
+    #[default]
+    Shard,
+    /// A pubsub topic with a mesh of its own, among members and the relays that volunteer for it.
+    Named,
+}
+
+impl fmt::Display for TopicCarrier {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Shard => "shard",
+            Self::Named => "named",
+        })
+    }
+}
+
 /// How a channel's topics are derived. Its members share these.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TopicSettings {
@@ -153,6 +189,8 @@ pub struct TopicSettings {
     pub buckets: NonZeroU32,
     /// When the topic changes.
     pub rotation: Rotation,
+    /// What carries the messages. Heads and repairs always go by shard.
+    pub carrier: TopicCarrier,
 }
 
 impl TopicSettings {
@@ -167,7 +205,7 @@ impl TopicSettings {
 impl Default for TopicSettings {
     fn default() -> Self {
         let buckets = const { NonZeroU32::new(16).expect("not zero") };
-        Self { buckets, rotation: Rotation::Window(Window::HOUR) }
+        Self { buckets, rotation: Rotation::Window(Window::HOUR), carrier: TopicCarrier::Shard }
     }
 }
 

@@ -22,6 +22,8 @@ pub struct Config {
     pub shard_count: u16,
     /// The shards to relay. A light node has none.
     pub shards: Vec<u16>,
+    /// Pubsub topics to relay that are not shards. Stock Waku nodes no longer relay any.
+    pub named_topics: Vec<String>,
     /// TCP addresses to listen on, followed by `/ws` or `/wss` for WebSocket. Port 0 picks a free one.
     pub bind: Vec<Multiaddr>,
     /// What `/wss` listeners present.
@@ -61,6 +63,7 @@ impl Config {
             cluster,
             shard_count,
             shards: (0..shard_count).collect(),
+            named_topics: Vec::new(),
             bind: Vec::new(),
             certificate: None,
             announce: Vec::new(),

@@ -34,9 +34,9 @@ pub struct MessageHash(pub [u8; 32]);
 /// A message that passed through this node.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Received {
-    /// The shard it was on.
-    pub shard: u16,
-    /// Its hash on that shard.
+    /// The shard it was on; `None` on a named topic.
+    pub shard: Option<u16>,
+    /// Its hash there.
     pub hash: MessageHash,
     /// The message itself.
     pub message: WakuMessage,

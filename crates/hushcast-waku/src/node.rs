@@ -195,6 +195,16 @@ impl Node {
         self.0.relay.publish(shard, message, Origin::Application).await
     }
 
+    /// As [`publish`](Self::publish), on a pubsub topic that is not a shard.
+    pub async fn publish_named(&self, topic: &str, message: WakuMessage) -> Result<Published, PublishError> {
+        self.0.relay.send(self.0.relay.prepare_on(topic.into(), None, message)?, Origin::Application).await
+    }
+
+    /// Starts or stops relaying a pubsub topic that is not a shard.
+    pub async fn relay_named(&self, topic: String, relayed: bool) {
+        self.0.relay.set_topic(topic, None, relayed).await;
+    }
+
     /// Asks a connected peer to publish a message, by the legacy protocol if it has no other.
     /// A missing timestamp is set to now.
     pub async fn lightpush(&self, peer: PeerId, shard: u16, message: WakuMessage) -> Result<Published, LightpushError> {

@@ -31,6 +31,8 @@ pub struct Peer {
     pub clock: bool,
     /// The shards on which publishing reaches it. They may be heard just after it has connected.
     pub shards: Vec<u16>,
+    /// The pubsub topics that it relays beside this cluster's shards.
+    pub named_topics: Vec<String>,
     /// The shards on which this node forwards other peers' messages to it.
     pub mesh: Vec<u16>,
     /// Why the last dial or handshake failed, or why this node hung up, in words for a user.
@@ -60,6 +62,7 @@ impl Peer {
             filter: state.identity.protocols.contains(&filter::SUBSCRIBE_PROTOCOL),
             clock: state.identity.protocols.contains(&crate::clock::PROTOCOL),
             shards: shards(&state.topics),
+            named_topics: state.topics.iter().filter(|topic| shard_of(cluster, topic).is_none()).cloned().collect(),
             mesh: shards(&state.mesh),
             last_error: state.last_error.clone(),
         }

@@ -144,7 +144,7 @@ mod tests {
     #[tokio::test]
     async fn overflow_is_counted_where_it_happened() {
         let message = WakuMessage::default();
-        let received = Arc::new(Received { shard: 0, hash: MessageHash([0; 32]), message });
+        let received = Arc::new(Received { shard: Some(0), hash: MessageHash([0; 32]), message });
         let delivered = Some(Delivery::Message(received.clone()));
         let subscribers = Subscribers::new();
         let mut subscription = subscribers.subscribe();

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::fmt;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use hushcast_proto::{
     Change, ChannelStatus, Content, Invite, InviteOptions, InviteStatus, JoinOptions, NewChannel, Receipt,
@@ -13,7 +14,9 @@ use hushcast_waku::{Multiaddr, Node};
 use crate::attach::Attachment;
 use crate::directory::Directory;
 use crate::request::{Reply, Request};
-use crate::{ChannelError, Diagnosis, Error, Listener, Options, Stage, Status};
+use crate::{ChannelError, Crowd, Diagnosis, Error, Listener, Options, Stage, Status};
+
+const BEFORE_DECREE: Duration = Duration::from_secs(10);
 
 /// An identity with its channels, and the node that carries them. Clones share it.
 ///
@@ -63,16 +66,24 @@ impl Home {
         self.call(request).await.map(drop)
     }
 
+    /// An old copy of an owner's home must hear of its own later changes before it makes another.
+    async fn decree(&self, request: Request) -> Result<(), Error> {
+        if request.decrees_in().is_some() {
+            let _offline = tokio::time::timeout(BEFORE_DECREE, self.catch_up()).await;
+        }
+        self.perform(request).await
+    }
+
     /// Makes a group or a pair, or with a name like `ops/critical` a channel inside a group. This
     /// home's name in it defaults to the machine's.
     pub async fn create(&self, channel: &str, mut new: NewChannel) -> Result<(), Error> {
         new.member = new.member.or_else(machine_name);
-        self.perform(Request::Create { channel: channel.into(), new }).await
+        self.decree(Request::Create { channel: channel.into(), new }).await
     }
 
     /// Changes a channel's settings.
     pub async fn change(&self, channel: &str, change: Change) -> Result<(), Error> {
-        self.perform(Request::Change { channel: channel.into(), change }).await
+        self.decree(Request::Change { channel: channel.into(), change }).await
     }
 
     /// Makes an invite, which carries the addresses of this home's node and of its peers.
@@ -97,9 +108,10 @@ impl Home {
         reply!(self.call(Request::Join { invite: Box::new(invite.clone()), options }).await?, Joined)
     }
 
-    /// Removes a member from a group that this home owns, and gives the others a new key.
+    /// Removes a member from a group that this home owns, gives the others a new key, and closes the invite
+    /// that it came by.
     pub async fn remove(&self, channel: &str, member: &str) -> Result<(), Error> {
-        self.perform(Request::Remove { channel: channel.into(), member: member.into() }).await
+        self.decree(Request::Remove { channel: channel.into(), member: member.into() }).await
     }
 
     /// Sends bytes or a [`Content`]. On success the message is on disk, and will go out whenever the
@@ -149,6 +161,11 @@ impl Home {
     /// few messages of random bytes.
     pub async fn diagnose(&self) -> Result<Diagnosis, Error> {
         reply!(self.call(Request::Diagnose).await?, Diagnosis)
+    }
+
+    /// A channel's topic now, and how much of that topic's traffic in the stores is others'.
+    pub async fn crowd(&self, channel: &str) -> Result<Crowd, Error> {
+        reply!(self.call(Request::Crowd { channel: channel.into() }).await?, Crowd)
     }
 
     /// One channel's settings, members and outbox.

@@ -15,6 +15,7 @@
 mod attach;
 mod backup;
 mod carrier;
+mod crowd;
 mod db;
 mod directory;
 mod discovery;
@@ -30,19 +31,21 @@ mod status;
 
 pub use backup::restore;
 pub use discovery::Discovery;
+pub use crowd::Crowd;
 pub use doctor::{Diagnosis, Pruning, StoreReport};
 pub use error::{Error, ErrorKind};
 pub use home::Home;
 pub use hushcast_proto::{
     Change, ChannelStatus, Content, Error as ChannelError, Event, Expect, Expectation, Invite, InviteError, InviteId,
-    InviteOptions, InviteStatus, JoinOptions, Kind, MemberStatus, Message, MessageId, NewChannel, Progress, Receipt,
-    Refusal, Role, Rotation, Severity, Timestamp, TopicSettings, Window, limits,
+    InviteOptions, InviteStatus, JoinOptions, Kind, MemberStatus, Message, MessageId, NewChannel, Population, Progress,
+    Receipt, Refusal, Role, Rotation, Secret, Severity, Timestamp, TopicCarrier, TopicSettings, Tradeoff, Window,
+    limits, noise,
 };
 pub use hushcast_waku::{
     Bootstrap, Certificate, Limits, Multiaddr, NodeKey, PeerId, Preset, Retention, StoreUrl, SyncConfig,
 };
 pub use listen::{Delivery, Listener};
-pub use options::{DEFAULT_CLUSTER, DEFAULT_SHARD_COUNT, Options, Serve};
+pub use options::{DEFAULT_CLUSTER, DEFAULT_SHARD_COUNT, DEFAULT_VOLUNTEERED, Options, Serve};
 pub use request::Stage;
 pub use status::{PeerStatus, Status};
 

@@ -10,6 +10,8 @@ use crate::Discovery;
 pub const DEFAULT_CLUSTER: u16 = 18515;
 /// As on the public Waku networks.
 pub const DEFAULT_SHARD_COUNT: u16 = 8;
+/// A relay volunteers for the named topics of as many buckets as a channel has by default.
+pub const DEFAULT_VOLUNTEERED: u32 = 16;
 
 /// How to open a home. The home remembers the network and peers given here.
 ///
@@ -48,6 +50,8 @@ pub struct Serve {
     pub announce: Vec<Multiaddr>,
     /// The shards to relay. None means all.
     pub shards: Vec<u16>,
+    /// For how many buckets, from 0 up, to relay the topics of the `named` carrier.
+    pub volunteer: u32,
     /// The node's key, in place of the one that the home keeps.
     pub key: Option<NodeKey>,
     /// Keep envelopes for others, within all these limits; or with `None` keep none.
@@ -68,6 +72,7 @@ impl Serve {
             limits: Limits::default(),
             announce: Vec::new(),
             shards: Vec::new(),
+            volunteer: DEFAULT_VOLUNTEERED,
             key: None,
             store: Some(retention),
             store_url: None,

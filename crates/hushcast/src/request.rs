@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use hushcast_proto::{Change, Content, Event, Invite, InviteOptions, InviteStatus, JoinOptions, NewChannel, Receipt};
 use serde::{Deserialize, Serialize};
 
-use crate::{Delivery, Diagnosis, Error, Status};
+use crate::{Crowd, Delivery, Diagnosis, Error, Status};
 
 /// How far a message has got.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -72,6 +72,9 @@ pub(crate) enum Request {
     Flush,
     Status,
     Diagnose,
+    Crowd {
+        channel: String,
+    },
     AddPeer {
         address: String,
         cluster: Option<u16>,
@@ -88,6 +91,16 @@ pub(crate) enum Request {
 }
 
 impl Request {
+    /// The channel whose group it would change the roster, channels or keys of.
+    pub(crate) fn decrees_in(&self) -> Option<&str> {
+        match self {
+            Self::Create { channel, .. } => channel.split_once('/').map(|(group, _)| group),
+            Self::Change { channel, change } if change.renew => Some(channel),
+            Self::Remove { channel, .. } => Some(channel),
+            _ => None,
+        }
+    }
+
     /// Whether doing it twice would differ from doing it once.
     pub(crate) fn must_not_repeat(&self) -> bool {
         match self {
@@ -97,6 +110,7 @@ impl Request {
             Self::Invites | Self::Join { .. } | Self::Wait { .. } | Self::Read { .. } | Self::CatchUp { .. } => false,
             Self::Flush
             | Self::Diagnose
+            | Self::Crowd { .. }
             | Self::Status
             | Self::AddPeer { .. }
             | Self::Backup { .. }
@@ -116,6 +130,7 @@ pub(crate) enum Reply {
     Events(Vec<Delivery>),
     Status(Box<Status>),
     Diagnosis(Diagnosis),
+    Crowd(Crowd),
 }
 
 pub(crate) type Answer = Result<Reply, Error>;

@@ -4,13 +4,13 @@ use std::num::NonZeroU32;
 use std::time::Duration;
 
 use clap::{Args, ValueEnum};
-use hushcast::{Change, Expect, Expectation, Kind, NewChannel, Rotation};
+use hushcast::{Change, Expect, Expectation, Kind, NewChannel, Rotation, TopicCarrier};
 use serde_json::json;
 
 use super::report::{channel_json, settings_words};
 use crate::args::duration;
 use crate::failure::Outcome;
-use crate::output::printable;
+use crate::output::{note, printable};
 use crate::session::{Session, spread_change};
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -19,6 +19,14 @@ enum KindArg {
     Group,
     /// Two ends, under a double ratchet
     Pair,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum CarrierArg {
+    /// A content topic on a shard, which any Waku node carries
+    Shard,
+    /// A pubsub topic with a mesh of its own
+    Named,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -37,6 +45,9 @@ struct Settings {
     /// When the topic changes: window:DURATION or key, and in a pair also nonce or message [default: window:1h]
     #[arg(long, value_name = "ROTATION")]
     rotate: Option<Rotation>,
+    /// What carries the topics [default: shard]
+    #[arg(long)]
+    carrier: Option<CarrierArg>,
     /// How long later messages wait for a missing one [default: 30s]
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     gap_wait: Option<Duration>,
@@ -58,6 +69,10 @@ impl From<Settings> for Change {
         Self {
             buckets: settings.buckets,
             rotation: settings.rotate,
+            carrier: settings.carrier.map(|carrier| match carrier {
+                CarrierArg::Shard => TopicCarrier::Shard,
+                CarrierArg::Named => TopicCarrier::Named,
+            }),
             gap_wait: settings.gap_wait,
             expect: settings.expect_every.map(|every| (settings.member, expectation(every))),
             ..Self::default()
@@ -126,8 +141,13 @@ pub struct Remove {
 }
 
 pub async fn remove(session: &mut Session, args: Remove) -> Outcome {
-    let home = session.current_home().await?;
+    let home = session.home().await?;
+    let open = home.invites().await?;
     home.remove(&args.name, &args.member).await?;
+    let still_open = home.invites().await?;
+    for closed in open.iter().filter(|invite| still_open.iter().all(|still| still.id != invite.id)) {
+        note(format!("the invite {} is now closed; make a new one for others who were to use it", closed.id));
+    }
     spread_change(&home, &args.name).await?;
     let members = home.channel(&args.name).await?.members;
     let unaware: Vec<_> = members.into_iter().filter(|member| !member.knows_roster).map(|member| member.name).collect();

@@ -3,6 +3,7 @@ pub mod channel;
 pub mod doctor;
 pub mod invite;
 pub mod peers;
+pub mod privacy;
 pub mod report;
 pub mod send;
 pub mod up;

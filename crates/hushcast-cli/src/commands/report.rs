@@ -16,15 +16,20 @@ pub fn channel_json(channel: &ChannelStatus) -> Value {
     json!({
         "channel": channel.name, "kind": channel.kind, "member": channel.me, "role": channel.role,
         "removed": channel.removed, "follow": channel.follow, "members": channel.members.len(),
-        "buckets": channel.topics.buckets, "rotate": channel.topics.rotation.to_string(),
+        "buckets": channel.topics.buckets, "rotate": channel.topics.rotation.to_string(), "carrier": channel.topics.carrier,
         "gap_wait_seconds": channel.gap_wait.as_secs_f64(), "expectations": expectations.collect::<Vec<_>>(),
     })
 }
 
 pub fn settings_words(channel: &ChannelStatus) -> String {
     let topics = channel.topics;
-    let mut words =
-        format!("{} buckets, rotate {}, gap wait {}", topics.buckets, topics.rotation, rough(channel.gap_wait));
+    let mut words = format!(
+        "{} buckets, rotate {}, by {}, gap wait {}",
+        topics.buckets,
+        topics.rotation,
+        topics.carrier,
+        rough(channel.gap_wait)
+    );
     for (member, expected) in &channel.expectations {
         let sign = if expected.sign == Expect::Messages { "a message" } else { "to hear" };
         words += &format!(

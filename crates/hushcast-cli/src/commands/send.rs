@@ -6,12 +6,13 @@ use std::os::unix::ffi::OsStringExt;
 use std::time::Duration;
 
 use clap::{Args, ValueEnum};
-use hushcast::{Content, ErrorKind, Home, Receipt, Severity, Stage, limits};
+use hushcast::{Content, ErrorKind, Event, Home, Receipt, Severity, Stage, TopicCarrier, limits};
 use serde_json::json;
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 
 use crate::args::duration;
+use crate::event::to_words;
 use crate::failure::{Failure, Outcome};
 use crate::output::{note, plural};
 use crate::session::{Session, obstacle};
@@ -66,6 +67,7 @@ pub async fn send(session: &mut Session, args: Send) -> Outcome {
     let channel = args.name.as_str();
     // Before any input is read: an unknown channel, or one that this home may not write in.
     home.send_all(channel, Vec::new()).await?;
+    let status = home.status().await?;
     let template = Content { severity: args.severity, title: args.title, tags: args.tag, payload: Vec::new() };
 
     let mut batches = read_input(args.text, args.lines);
@@ -96,7 +98,6 @@ pub async fn send(session: &mut Session, args: Send) -> Outcome {
         return Ok(session.output.result(json!({ "event": "sent", "channel": channel, "count": 0 }), "")?);
     };
 
-    let status = home.status().await?;
     if status.channels.iter().any(|it| it.name == channel && it.kind == hushcast::Kind::Group && it.members.len() == 1)
     {
         note(format!("{channel} has no other member yet, and those who join later cannot read this"));
@@ -107,6 +108,14 @@ pub async fn send(session: &mut Session, args: Send) -> Outcome {
         Wait::Delivered => (Stage::Delivered, "delivered"),
     };
     let reached = reach(&home, channel, receipt, stage, args.timeout).await;
+    let named =
+        status.channels.iter().find(|it| it.name == channel).filter(|it| it.topics.carrier == TopicCarrier::Named);
+    if let Some(before) = named {
+        let now = home.channel(channel).await?.topics;
+        if now != before.topics {
+            note(to_words(&Event::Lowered { buckets: now.buckets, carrier: now.carrier }));
+        }
+    }
     let state = if reached.is_ok() { word } else { "queued" };
     let json = json!({ "event": "sent", "channel": channel, "seq": receipt.seq, "id": receipt.id.to_string(), "count": count, "state": state });
     session.output.result(json, "")?;

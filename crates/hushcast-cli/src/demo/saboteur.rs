@@ -90,7 +90,9 @@ async fn link(mut from: Subscription, to: Node, record: Option<Arc<Mutex<Record>
     while let Some(delivery) = from.recv().await {
         // What has crossed is marked in `meta`, so that it does not cross back.
         let Delivery::Message(received) = delivery else { continue };
-        let Received { shard, message: message @ WakuMessage { meta: None, .. }, .. } = &*received else { continue };
+        let Received { shard: Some(shard), message: message @ WakuMessage { meta: None, .. }, .. } = &*received else {
+            continue;
+        };
         let fate = record
             .as_ref()
             .map_or(Fate::Passed, |record| record.lock().unwrap_or_else(PoisonError::into_inner).judge(message));

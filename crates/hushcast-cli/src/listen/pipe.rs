@@ -13,8 +13,10 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{FileType, fstat};
 
 const CAREFUL_LINES: u32 = 1000;
-/// A reader that is slower than this is no longer waited for line by line, nor at the end.
+/// A reader that is slower than this is no longer waited for line by line.
 const PATIENCE: Duration = Duration::from_secs(1);
+/// At the end, a reader is waited for as long as it takes something this often.
+const LAST_PATIENCE: Duration = Duration::from_secs(10);
 /// How long a reader has to stay after draining several lines at once.
 const STAYING: Duration = Duration::from_millis(100);
 
@@ -30,6 +32,7 @@ pub struct Sink<T> {
     is_pipe: bool,
     careful: u32,
     length: u64,
+    drained: u64,
     held: VecDeque<Written<T>>,
     taken: Option<T>,
 }
@@ -41,6 +44,7 @@ impl<T> Sink<T> {
             is_pipe,
             careful: if is_pipe { CAREFUL_LINES } else { 0 },
             length: 0,
+            drained: 0,
             held: VecDeque::new(),
             taken: None,
         })
@@ -68,9 +72,14 @@ impl<T> Sink<T> {
             return Ok(());
         }
         self.length += bytes.len() as u64;
-        self.held.push_back(Written { end: self.length, several: events > 1, drained_at: None, receipt });
+        self.held.push_back(Written {
+            end: self.length,
+            several: events > 1 || self.is_holding(),
+            drained_at: None,
+            receipt,
+        });
         if self.is_careful() {
-            self.careful = if self.drain()? { self.careful - 1 } else { 0 };
+            self.careful = if self.drain(PATIENCE)? { self.careful - 1 } else { 0 };
         }
         Ok(())
     }
@@ -86,6 +95,7 @@ impl<T> Sink<T> {
         let closed = state[0].revents().intersects(PollFlags::ERR | PollFlags::HUP);
         let drained = self.length.saturating_sub(rustix::io::ioctl_fionread(&stdout)?);
 
+        self.drained = drained;
         let now = Instant::now();
         self.held
             .iter_mut()
@@ -101,21 +111,24 @@ impl<T> Sink<T> {
     }
 
     /// Returns whether the reader took everything in time. No event tells of a drained pipe.
-    fn drain(&mut self) -> io::Result<bool> {
+    fn drain(&mut self, patience: Duration) -> io::Result<bool> {
         let started = Instant::now();
         loop {
             self.look()?;
-            if !self.is_holding() || started.elapsed() > PATIENCE {
+            if !self.is_holding() || started.elapsed() > patience {
                 return Ok(!self.is_holding());
             }
             thread::sleep((started.elapsed() / 4).min(STAYING / 10));
         }
     }
 
-    /// A reader that keeps the pipe open may be waiting for us to exit before it reads.
-    pub fn finish(&mut self) -> io::Result<()> {
-        self.drain()?;
-        self.taken = self.held.drain(..).next_back().map(|written| written.receipt).or(self.taken.take());
-        Ok(())
+    /// Returns whether the reader took everything. What it did not may yet be thrown away, so is not taken.
+    pub fn finish(&mut self) -> io::Result<bool> {
+        loop {
+            let before = self.drained;
+            if self.drain(LAST_PATIENCE)? || self.drained == before {
+                return Ok(!self.is_holding());
+            }
+        }
     }
 }

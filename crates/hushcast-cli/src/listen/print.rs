@@ -78,7 +78,12 @@ pub(super) async fn consume(
         }
         acknowledge(events, &mut sink).await?;
     };
-    let printed = printed.and_then(|ended| sink.finish().map(|()| ended));
+    let printed = printed.and_then(|ended| {
+        if ended && !sink.finish()? {
+            note("the last lines have not left the pipe, so the next listen prints them again");
+        }
+        sink.look().map(|()| ended)
+    });
     acknowledge(events, &mut sink).await?;
     Ok(printed?)
 }

@@ -50,6 +50,11 @@ fn a_closed_pipe_loses_nothing() {
         shell(&home, "$H listen ops | true; $H listen ops | head -n2; $H listen ops --once | head -n1"),
         "1\n2\n3\n"
     );
+    let slow = shell(
+        &home,
+        "$H listen ops --consumer slow --count 5 | (sleep 2; head -n1); $H listen ops --consumer slow --count 1",
+    );
+    assert_eq!(slow, "1\n2\n");
     assert!(shell(&home, "$H listen ops --once | head -n1500").ends_with("\n1503\n"));
     // What `head` read in bulk may come again, but nothing is passed over.
     let rest = home.ok(&["listen", "ops", "--once"]).text();

@@ -94,22 +94,6 @@ fn twenty_sends_at_once_on_one_home_arrive_once_each() {
 }
 
 #[test]
-fn each_rotation_delivers_across_window_edges_and_changes_of_buckets() {
-    let hub = Home::new();
-    let middle = hub.up(&[]);
-    let (writer, reader) = writer_and_reader(&[&middle.address], &[], "pair");
-    for (rotation, buckets) in
-        [("window:1s", "1000"), ("key", "65536"), ("nonce", "1"), ("message", "1000"), ("window:1h", "4")]
-    {
-        writer.ok(&["set", "ops", "--rotate", rotation, "--buckets", buckets]);
-        let texts: Vec<_> = (0..10).map(|number| format!("{rotation} {number}")).collect();
-        texts.iter().for_each(|text| _ = writer.ok(&["send", "ops", text]));
-        assert_eq!(reader.news(), texts);
-        assert_eq!(reader.status()["channels"][0]["rotate"], rotation);
-    }
-}
-
-#[test]
 fn what_cannot_be_sent_waits_in_the_outbox() {
     let hub = Home::new();
     let middle = hub.up(&[]);

@@ -13,5 +13,6 @@ mod doctor;
 mod first_minutes;
 mod light;
 mod node;
+mod privacy;
 mod recovery;
 mod support;

@@ -10,7 +10,8 @@ use crate::ids::{ChannelId, Epoch, LogId, MAIN, MemberId};
 use crate::window::WindowSecret;
 use crate::{InviteId, Secret, Timestamp};
 
-/// Joins in one era. It bounds the hashing that a block can ask for; the owner then starts a new era.
+const MOST_ERAS: usize = 1024;
+/// Decrees in one era. It bounds the hashing that a block can ask for; the owner then starts a new era.
 pub(super) const MOST_STEPS: u16 = 4096;
 
 /// What sort of conversation a channel belongs to.
@@ -96,24 +97,29 @@ pub(crate) struct Era {
 }
 
 impl Era {
-    pub(super) fn new(id: EraId, seed: &Secret, began: Timestamp) -> Self {
+    pub(crate) fn new(id: EraId, seed: &Secret, began: Timestamp) -> Self {
         Self { id, began, window: WindowSecret::new(seed.derive("era/window", &[]), began) }
     }
 }
 
 /// A group key. Later keys of its era follow from it; earlier ones do not.
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct EpochKey {
+pub(crate) struct EpochKey {
     pub(super) epoch: Epoch,
     pub(super) secret: Secret,
 }
 
 impl EpochKey {
-    pub(super) fn first(era: u32, seed: &Secret) -> Self {
+    pub(crate) fn first(era: u32, seed: &Secret) -> Self {
         Self { epoch: Epoch { era, step: 0 }, secret: seed.derive("era/key", &[]) }
     }
 
-    fn forward(&self, epoch: Epoch) -> Option<Self> {
+    /// The name is in it, so that members whose rosters differ never read one channel as another.
+    pub(crate) fn block_key(&self, channel: &str) -> Secret {
+        self.secret.derive("epoch/block", channel.as_bytes())
+    }
+
+    pub(crate) fn forward(&self, epoch: Epoch) -> Option<Self> {
         let reachable = epoch.era == self.epoch.era && (self.epoch.step..=MOST_STEPS).contains(&epoch.step);
         reachable.then(|| {
             let secret =
@@ -135,9 +141,6 @@ pub(crate) struct Charter {
     pub(crate) since: Timestamp,
     pub(super) joined: Epoch,
     pub(super) roster: Roster,
-    /// The highest step of this era that another member was heard on. Writing under it reaches a
-    /// joiner even while the owner's word of it has not reached us.
-    pub(super) step_heard: u16,
     /// Oldest first, never empty. Old eras are kept to hear members that have yet to leave them.
     pub(crate) eras: Vec<Era>,
     /// The earliest key held of each era.
@@ -203,21 +206,18 @@ impl Charter {
         self.eras.iter_mut().find(|era| era.id == id)
     }
 
-    pub(super) fn add_era(&mut self, era: Era) {
+    /// `in_use` is the oldest era that some member is known to be in.
+    pub(super) fn add_era(&mut self, era: Era, in_use: u32) {
         // Each one kept costs every stranger's envelope one more check.
-        let most = match self.kind {
+        let usual = match self.kind {
             Kind::Group => 64,
             Kind::Pair => 16,
         };
-        if self.eras.len() == most {
-            self.eras.remove(0);
-        }
+        let unused = self.eras.iter().take_while(|era| era.id.0 < in_use).count();
+        let excess = |most: usize| (self.eras.len() + 1).saturating_sub(most);
+        let dropped = excess(usual).min(unused).max(excess(MOST_ERAS));
+        self.eras.drain(..dropped);
         self.eras.push(era);
-    }
-
-    pub(super) fn writing_epoch(&self) -> Epoch {
-        let epoch = self.roster.epoch;
-        Epoch { step: epoch.step.max(self.step_heard), ..epoch }
     }
 
     pub(super) fn key(&mut self, epoch: Epoch) -> Option<EpochKey> {
@@ -226,7 +226,7 @@ impl Charter {
         Some(key)
     }
 
-    pub(super) fn block_key(&mut self, epoch: Epoch) -> Option<Secret> {
-        Some(self.key(epoch)?.secret.derive("epoch/block", &[]))
+    pub(super) fn block_key(&mut self, epoch: Epoch, channel: ChannelId) -> Option<Secret> {
+        Some(self.key(epoch)?.block_key(self.inner_name(channel)))
     }
 }

@@ -1,7 +1,6 @@
 //! The roster's changes: the owner writes them to the control log, and everyone, the owner included,
 //! applies them in that order.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -11,7 +10,7 @@ use super::charter::{EpochKey, Era, MOST_STEPS, Member, Removal, Roster};
 use super::pair::Pair;
 use super::settings::Agreed;
 use super::{Charter, Conversation, Kind, Role};
-use crate::block::{Header, Mark, Position, Shape};
+use crate::block::{Header, Position, Shape, Voucher};
 use crate::error::{check_channel_name, check_member_name};
 use crate::identity::{Identity, PublicIdentity};
 use crate::ids::{CONTROL, CONTROL_LOG, ChannelId, ConversationId, Epoch, LogId, MAIN, MemberId, OWNER};
@@ -21,6 +20,12 @@ use crate::secret::ExchangeKey;
 use crate::storage::Stored;
 use crate::window::day_of;
 use crate::{Context, Error, Event, InviteId, Refusal, Secret, StorageError, Timestamp, TopicSettings, codec, limits};
+
+/// The logs of a removed member that one decree can name.
+const MOST_LOGS: usize = 256;
+
+/// A removed member, and the last block that counts in each of its logs.
+type Farewell = (MemberId, Vec<(LogId, Voucher)>);
 
 #[derive(Serialize, Deserialize)]
 enum Decree {
@@ -32,7 +37,7 @@ enum Decree {
     },
     /// A new era's seed, wrapped for each member that stays.
     Rekey {
-        removed: Option<(MemberId, Vec<(LogId, u64)>)>,
+        removed: Option<Farewell>,
         ephemeral: ExchangeKey,
         wraps: Vec<(MemberId, ByteBuf)>,
     },
@@ -48,7 +53,7 @@ pub(crate) struct Welcome {
     kind: Kind,
     pub(crate) me: MemberId,
     roster: Roster,
-    control: Mark,
+    control: Option<Voucher>,
     settings: Vec<(ChannelId, Agreed)>,
     era: Era,
     key: EpochKey,
@@ -69,7 +74,7 @@ impl Welcome {
             && self.key.epoch == *epoch
             && (Epoch::FIRST.era..u32::MAX / 2).contains(&epoch.era)
             && epoch.step <= MOST_STEPS
-            && self.control.end.index < crate::block::HIGHEST
+            && self.control.is_none_or(|control| control.mark.is_sound())
     }
 }
 
@@ -94,7 +99,7 @@ impl Conversation {
                 channels: Vec::new(),
                 epoch: Epoch::FIRST,
             },
-            control: Mark::default(),
+            control: None,
             settings: [CONTROL, MAIN].map(|channel| (channel, Agreed::first(settings))).into(),
             era: Era::new((Epoch::FIRST.era, 0), &seed, cx.now.wall),
             key: EpochKey::first(Epoch::FIRST.era, &seed),
@@ -131,7 +136,6 @@ impl Conversation {
             since,
             joined: key.epoch,
             roster,
-            step_heard: 0,
             eras: vec![era],
             keys: vec![key],
             recent_key: None,
@@ -140,9 +144,10 @@ impl Conversation {
         for (channel, settings) in settings {
             conversation.open_channel(cx, channel, settings);
         }
+        let (top_voucher, control) = (control, control.map(|voucher| voucher.mark).unwrap_or_default());
         if kind == Kind::Group {
             let log = conversation.logs.edit_or_default(CONTROL_LOG);
-            (log.top, log.passed) = (control, control.end);
+            (log.top, log.top_voucher, log.passed) = (control, top_voucher, control.end);
             log.held.add(1..control.end.index + 1);
         }
         for member in conversation.charter.roster.members.keys().copied().collect::<Vec<_>>() {
@@ -172,13 +177,38 @@ impl Conversation {
             return Err(Error::Pair(name()));
         }
         self.check_is_owner()?;
-        match self.logs.get(&CONTROL_LOG) {
-            Some(log) if log.is_stalled() => Err(Error::Behind(name())),
-            _ => Ok(()),
-        }
+        self.check_not_split()?;
+        if self.knows_roster() { Ok(()) } else { Err(Error::Behind(name())) }
     }
 
-    /// No member claims to have more of the control log than we do.
+    /// Two copies of the owner's home have each changed the roster, and no key is sure to be shared.
+    pub(super) fn check_not_split(&self) -> Result<(), Error> {
+        let split = self.charter.me == OWNER && self.logs.get(&CONTROL_LOG).is_some_and(|log| log.fork.is_some());
+        if split { Err(Error::Split(self.charter.name.clone())) } else { Ok(()) }
+    }
+
+    /// The epoch after the last decree that the owner is known to have signed. Writing under it reaches a
+    /// joiner even while the decree itself has not reached us.
+    pub(super) fn writing_epoch(&self) -> Epoch {
+        let epoch = self.charter.roster.epoch;
+        let signed = self.logs.get(&CONTROL_LOG).filter(|log| log.is_stalled()).map(|log| log.top.epoch);
+        let step = signed
+            .filter(|signed| signed.era == epoch.era && signed.step < MOST_STEPS)
+            .map_or(0, |signed| signed.step + 1);
+        Epoch { step: epoch.step.max(step), ..epoch }
+    }
+
+    /// The oldest era that some other member is known to be in.
+    pub(super) fn oldest_era_in_use(&self) -> u32 {
+        self.charter
+            .others()
+            .filter_map(|(id, _)| self.contacts.get(&id))
+            .map(|contact| contact.era)
+            .min()
+            .unwrap_or(u32::MAX)
+    }
+
+    /// No member has shown that the control log goes further than we have it.
     pub(crate) fn knows_roster(&self) -> bool {
         self.logs.get(&CONTROL_LOG).is_none_or(|log| log.is_whole())
     }
@@ -214,13 +244,12 @@ impl Conversation {
             self.enrol(cx, id, name, identity, role, 0);
             self.pair = Some(Row::new(Pair::new(cx, handshake, Side::Initiator, self.charter.newest_era())));
         } else {
+            self.check_may_decree()?;
             // What waits was written before the join, and stays under the key from before.
             for channel in self.channel_ids() {
                 while self.cut(cx, channel)? {}
             }
-            if self.charter.writing_epoch().step >= MOST_STEPS {
-                self.rekey(cx, None)?;
-            }
+            self.make_room_for_step(cx)?;
             let alone = self.charter.others().next().is_none();
             self.decree(cx, &Decree::Admit { id, name, identity, role })?;
             // Nobody can ever read what was written until now, so nothing waits for it to be stored.
@@ -241,11 +270,15 @@ impl Conversation {
             kind: self.charter.kind,
             me: id,
             roster,
-            control: self.logs.get(&CONTROL_LOG).map(|log| log.top).unwrap_or_default(),
+            control: self.logs.get(&CONTROL_LOG).and_then(|log| log.top_voucher),
             settings: self.channels.iter().map(|(&id, channel)| (id, channel.settings)).collect(),
             era: Era { window, ..era.clone() },
             key,
         })
+    }
+
+    fn make_room_for_step(&mut self, cx: &mut Context) -> Result<(), Error> {
+        if self.charter.roster.epoch.step < MOST_STEPS { Ok(()) } else { self.rekey(cx, None) }
     }
 
     fn unused_name(&self, wanted: &str) -> String {
@@ -262,11 +295,11 @@ impl Conversation {
         found.map(|(id, _)| id).ok_or_else(unknown)
     }
 
-    pub(crate) fn remove(&mut self, cx: &mut Context, name: &str) -> Result<(), Error> {
+    pub(crate) fn remove(&mut self, cx: &mut Context, name: &str) -> Result<MemberId, Error> {
         self.check_may_decree()?;
         match self.find_member(name)? {
             OWNER => Err(Error::Setting("the owner cannot be removed from its group".into())),
-            member => self.rekey(cx, Some(member)),
+            member => self.rekey(cx, Some(member)).map(|()| member),
         }
     }
 
@@ -282,7 +315,7 @@ impl Conversation {
         let wraps = wraps.collect();
         let removed = removed.map(|member| {
             let logs = self.logs.iter().filter(|(id, _)| id.writer == member);
-            (member, logs.map(|(&id, log)| (id, log.tip())).collect())
+            (member, logs.filter_map(|(&id, log)| Some((id, log.top_voucher?))).take(MOST_LOGS).collect())
         });
         Ok(self.decree(cx, &Decree::Rekey { removed, ephemeral: ephemeral.exchange_key(), wraps })?)
     }
@@ -297,12 +330,13 @@ impl Conversation {
         if self.channel_ids().len() >= limits::CHANNELS {
             return Err(Error::Full { channel: group, what: "channels".into(), limit: limits::CHANNELS });
         }
+        self.make_room_for_step(cx)?;
         Ok(self.decree(cx, &Decree::AddChannel { name: name.into(), settings })?)
     }
 
     fn decree(&mut self, cx: &mut Context, decree: &Decree) -> Stored<()> {
         let plaintext = codec::encode(&(cx.now.wall, decree));
-        self.write(cx, CONTROL_LOG, self.charter.roster.epoch, Shape::Whole { entries: 1 }, &plaintext)?;
+        self.write(cx, CONTROL_LOG, self.charter.roster.epoch, (Shape::Whole { entries: 1 }, None), &plaintext)?;
         self.advance(cx, CONTROL_LOG, Position::default())
     }
 
@@ -313,11 +347,17 @@ impl Conversation {
             self.refetch_from(time);
         }
         self.repairs.restart_reminders(cx);
+        let before = self.charter.roster.epoch;
+        if !matches!(decree, Decree::Rekey { .. }) {
+            self.charter.edit().roster.epoch.step = (before.step + 1).min(MOST_STEPS);
+        }
         match decree {
             Decree::Admit { id, name, identity, role } => {
                 let fits = self.has_vacancy() || self.charter.member(id).is_some();
-                if fits && check_member_name(&name).is_ok() && self.charter.roster.epoch.step < MOST_STEPS {
-                    self.charter.edit().roster.epoch.step += 1;
+                if fits && check_member_name(&name).is_ok() {
+                    if self.charter.me != OWNER && self.charter.member(id).is_none() {
+                        self.joins.push((time, before, self.charter.roster.epoch));
+                    }
                     self.enrol(cx, id, name, identity, role, header.index());
                 }
             }
@@ -351,30 +391,29 @@ impl Conversation {
         cx: &mut Context,
         time: Timestamp,
         seed: Option<Secret>,
-        removed: Option<(MemberId, Vec<(LogId, u64)>)>,
+        removed: Option<Farewell>,
     ) -> Stored<()> {
+        let in_use = self.oldest_era_in_use();
         let charter = self.charter.edit();
         let era = charter.roster.epoch.era + 1;
         let (removed, last) = if seed.is_some() { removed.unzip() } else { (Some(charter.me), None) };
         if let Some(member) = removed.and_then(|id| charter.roster.members.get_mut(&id)) {
-            member.removed = Some(Removal { era, last: last.clone().unwrap_or_default() });
+            member.removed = Some(Removal {
+                era,
+                last: last.iter().flatten().map(|(log, voucher)| (*log, voucher.mark.end.index)).collect(),
+            });
         }
         let Some(seed) = seed else {
             return self.channel_ids().into_iter().try_for_each(|channel| self.report(cx, channel, &Event::Removed));
         };
         charter.roster.epoch = Epoch { era, step: 0 };
-        charter.step_heard = 0;
         charter.keys.push(EpochKey::first(era, &seed));
-        charter.add_era(Era::new((era, 0), &seed, time));
+        charter.add_era(Era::new((era, 0), &seed, time), in_use);
         self.rekeyed = true;
 
-        // What the removed member said about any log no longer keeps anyone asking.
-        let last = BTreeMap::from_iter(last.unwrap_or_default());
-        for id in self.logs.ids() {
-            let log = self.logs.edit_or_default(id);
-            log.rumour = last.get(&id).copied().unwrap_or(0).min(crate::block::HIGHEST);
-        }
-        Ok(())
+        // So that whoever misses its last messages asks for them, or reports the gap.
+        let mut ends = last.iter().flatten().filter(|(log, _)| log.channel != CONTROL);
+        ends.try_for_each(|(log, voucher)| self.handle_voucher(cx, (era, 0), *log, voucher))
     }
 
     pub(super) fn refetch_from(&mut self, time: Timestamp) {

@@ -8,7 +8,6 @@ use crate::carrier::Carrier;
 use crate::context::SECOND;
 use crate::ids::{CONTROL, LogId};
 use crate::message::Entry;
-use crate::secret::prefix;
 use crate::storage::Stored;
 use crate::{Context, Event, Message};
 
@@ -22,9 +21,14 @@ impl Conversation {
         let (before, after) = header.shape.reach();
         let (start, end) = (header.index() - before, header.index() + after);
         let late = start <= log.passed.index && header.mark.epoch >= self.charter.joined;
-        if late && header.log.channel != CONTROL && log.kept.covers(start..end + 1) {
-            if let Some(plaintext) = self.assemble(cx, header.log, start, end)? {
-                self.hand_over(cx, header, &plaintext, true)?;
+        if late
+            && header.log.channel != CONTROL
+            && log.kept.covers(start..end + 1)
+            && let Some(plaintext) = self.assemble(cx, header.log, start, end)?
+        {
+            match header.encore {
+                Some(_) => self.deliver_encore(cx, header, &plaintext, true)?,
+                None => _ = self.hand_over(cx, header, &plaintext, true)?,
             }
         }
         self.advance(cx, header.log, Position::default())
@@ -51,7 +55,7 @@ impl Conversation {
             };
             let log = self.logs.edit_or_default(id);
             log.passed = Position { seq: passed.seq.max(log.passed.seq), ..passed };
-            log.stall = None;
+            (log.stall, log.waiting_since) = (None, None);
         }
         self.report_gap(cx, id, horizon.seq)
     }
@@ -61,7 +65,10 @@ impl Conversation {
         if header.log.channel == CONTROL {
             return plaintext.map_or(Ok(()), |plaintext| self.apply(cx, header, &plaintext));
         }
-        self.report_gap(cx, header.log, header.first_seq() - 1)?;
+        self.report_gap(cx, header.log, header.seq_before())?;
+        if header.encore.is_some() {
+            return plaintext.map_or(Ok(()), |plaintext| self.deliver_encore(cx, header, &plaintext, false));
+        }
         if !plaintext.map_or(Ok(false), |plaintext| self.hand_over(cx, header, &plaintext, false))? {
             self.report_gap(cx, header.log, header.mark.end.seq)?;
         }
@@ -87,7 +94,7 @@ impl Conversation {
             let Some((block, part)) = block.and_then(|block| self.decrypt(&block).map(|part| (block, part))) else {
                 return Ok(None);
             };
-            previous = (index < end).then(|| prefix(&block.digest(self.id)));
+            previous = (index < end).then(|| block.voucher().id());
             match &mut whole {
                 Some(whole) => whole.extend(part.iter()),
                 None => whole = Some(part),
@@ -97,7 +104,7 @@ impl Conversation {
     }
 
     pub(super) fn decrypt(&mut self, block: &Block) -> Option<Zeroizing<Vec<u8>>> {
-        self.charter.transient().block_key(block.header.mark.epoch)?.open(&[], block.body)
+        self.charter.transient().block_key(block.header.mark.epoch, block.header.log.channel)?.open(&[], block.body)
     }
 
     /// Puts the entries of `plaintext` in the inbox. Returns false, with none put, if any is malformed.
@@ -133,18 +140,23 @@ impl Conversation {
         for id in self.logs.ids() {
             let wait = self.channels.get(&id.channel).filter(|channel| channel.follow && id.channel != CONTROL);
             let (Some(channel), Some(log)) = (wait, self.logs.transient(id)) else { continue };
-            if carrier.cut_off.is_some() || !log.is_stalled() {
-                log.stall = None;
-            } else if carrier.is_settled() {
-                let fresh = (cx.now.steady.saturating_add(channel.gap_wait), log.top.end);
-                let (deadline, horizon) = *log.stall.get_or_insert(fresh);
-                let earliest = carrier.settled_at + AFTER_CATCH_UP.min(channel.gap_wait);
-                if self.alarm.is_due(deadline.max(earliest), cx.now.steady) {
-                    log.stall = None;
-                    self.advance(cx, id, horizon)?;
-                    // Later holes start their own wait.
-                    self.alarm.set(cx.now.steady);
-                }
+            if !carrier.is_settled() || !log.is_stalled() {
+                log.waiting_since = None;
+                continue;
+            }
+            let (steady, gap_wait) = (cx.now.steady, channel.gap_wait);
+            let since = *log.waiting_since.get_or_insert(steady);
+            let (waited, horizon) = *log.stall.get_or_insert((0, log.top.end));
+            let deadline = since + gap_wait.saturating_sub(waited);
+            if self.alarm.is_due(deadline.max(carrier.returned_at + AFTER_CATCH_UP.min(gap_wait)), steady) {
+                (log.stall, log.waiting_since) = (None, None);
+                self.advance(cx, id, horizon)?;
+                // Later holes start their own wait.
+                self.alarm.set(steady);
+            } else if steady - since >= SECOND {
+                // Written down, so that the waits of short-lived commands add up.
+                let log = self.logs.edit_or_default(id);
+                (log.stall, log.waiting_since) = (Some((waited + steady - since, horizon)), Some(steady));
             }
         }
         Ok(())

@@ -4,8 +4,8 @@
 //! new log, taking along whatever some reader may have missed.
 
 use super::Conversation;
-use crate::block::{Block, Mark, Position, Shape};
-use crate::context::{DAY, SECOND};
+use crate::block::{Block, Mark, Position, Shape, Voucher};
+use crate::context::DAY;
 use crate::ids::{CONTROL, LogId};
 use crate::ranges::Indices;
 use crate::storage::Stored;
@@ -13,22 +13,20 @@ use crate::{Context, Event};
 
 /// Branches kept for one writer and channel.
 const MOST_BRANCHES: usize = 32;
-/// A dishonest member can claim a fork, so it is believed only this often.
-const BRANCH_INTERVAL: u64 = 5 * SECOND;
 /// Older blocks that somebody acknowledged are not repeated: readers may have forgotten their ids.
 const REPEATED_FOR: u64 = 7 * DAY;
 
 impl Conversation {
     /// A block whose place is taken by another.
-    pub(super) fn deliver_stray(&mut self, cx: &mut Context, block: &Block) -> Stored<()> {
+    pub(super) fn deliver_stray(&mut self, cx: &mut Context, block: &Block, proof: [Voucher; 2]) -> Stored<()> {
         let header = &block.header;
         if self.charter.member(header.log.writer).is_none_or(|writer| writer.removed.is_some()) {
             return Ok(());
         }
-        self.note_fork(cx, header.log)?;
+        self.note_fork(cx, header.log, proof)?;
         // The parts of a large message come again in the writer's new log.
         if header.log.channel != CONTROL
-            && matches!(header.shape, Shape::Whole { .. })
+            && matches!((header.shape, header.encore), (Shape::Whole { .. }, None))
             && let Some(plaintext) = self.decrypt(block)
         {
             self.hand_over(cx, header, &plaintext, false)?;
@@ -36,9 +34,9 @@ impl Conversation {
         Ok(())
     }
 
-    pub(super) fn note_fork(&mut self, cx: &mut Context, id: LogId) -> Stored<()> {
+    pub(super) fn note_fork(&mut self, cx: &mut Context, id: LogId, proof: [Voucher; 2]) -> Stored<()> {
         let log = self.logs.edit_or_default(id);
-        let known = std::mem::replace(&mut log.forked, true) || log.superseded;
+        let known = log.fork.replace(proof).is_some() || log.superseded;
         self.acknowledge(cx, id, u64::MAX);
         if known { Ok(()) } else { self.report_fork(cx, id) }
     }
@@ -51,14 +49,14 @@ impl Conversation {
     pub(super) fn begin_reading(&mut self, cx: &mut Context, id: LogId) -> Stored<bool> {
         let siblings = self.siblings(id);
         let log = self.logs.edit_or_default(id);
-        let may_repeat = log.forked || !siblings.is_empty() || id.writer == self.charter.me;
+        let may_repeat = log.fork.is_some() || !siblings.is_empty() || id.writer == self.charter.me;
         if !std::mem::replace(&mut log.read, true) && !log.superseded {
             let (mut follows_another, mut reported) = (false, false);
             for sibling in siblings {
                 let log = self.logs.edit_or_default(sibling);
                 if log.read {
                     follows_another = true;
-                    reported |= log.forked && !log.superseded;
+                    reported |= log.fork.is_some() && !log.superseded;
                     log.superseded = true;
                 }
             }
@@ -84,18 +82,14 @@ impl Conversation {
         }
     }
 
-    /// Leaves our own log `old` to the other copy of this home. Returns whether it did.
-    pub(super) fn branch_off(&mut self, cx: &mut Context, old: LogId) -> Stored<bool> {
-        if cx.now.steady < self.pulse.branch_after {
-            return Ok(false);
-        }
-        self.pulse.branch_after = cx.now.steady + BRANCH_INTERVAL;
+    /// Leaves our own log `old` to the other copy of this home.
+    pub(super) fn branch_off(&mut self, cx: &mut Context, old: LogId) -> Stored<()> {
         let start = self.first_to_repeat(cx, old)?;
         let first = self.label(cx, old, start)?;
         let state = self.logs.edit_or_default(old);
         state.superseded = true;
         let end = state.top.end;
-        let seq = first.map_or(end.seq, |label| label.header.first_seq() - 1);
+        let seq = first.map_or(end.seq, |label| label.header.seq_before());
 
         let new = LogId { branch: cx.random(), ..old };
         self.make_room_for_branch(cx, new)?;
@@ -111,11 +105,10 @@ impl Conversation {
         for index in start..=end.index {
             let bytes = self.block(cx, old, index)?;
             if let Some(Block { header, body, .. }) = Block::decode(&bytes) {
-                self.append(cx, new, header.mark.epoch, header.shape, body)?;
+                self.append(cx, new, header.mark.epoch, (header.shape, header.encore), body)?;
             }
         }
-        self.report_fork(cx, old)?;
-        Ok(true)
+        self.report_fork(cx, old)
     }
 
     /// The first block of our own log that is recent and unacknowledged by some, or by all.

@@ -99,7 +99,7 @@ impl Conversation {
         // A writer has a full interval from when it was first expected.
         let since = if was_silent { sign } else { sign.max(set).max(met) };
         let left = every.saturating_sub(cx.now.since(since));
-        let due = (cx.now.steady + left).max(carrier.settled_at + GRACE.min(every));
+        let due = (cx.now.steady + left).max(carrier.returned_at + GRACE.min(every));
         let event = match was_silent {
             true if left > 0 => {
                 self.alarm.set(due);

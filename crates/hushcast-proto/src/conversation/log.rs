@@ -5,8 +5,8 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::Conversation;
-use crate::block::{BlockId, Header, Label, Mark, Position};
-use crate::context::Backoff;
+use crate::block::{Header, Label, Mark, Position, Voucher};
+use crate::context::{Backoff, SECOND};
 use crate::ids::{Epoch, LogId};
 use crate::ranges::Indices;
 use crate::rows::Key;
@@ -20,26 +20,30 @@ pub(super) struct Log {
     /// Blocks in storage, and their size.
     pub(super) kept: Indices,
     pub(super) bytes: u64,
+    /// The number of the last message from before we joined.
+    pub(super) floor: u64,
     /// Everything up to here is in the inbox, or was reported as a gap.
     pub(super) passed: Position,
     /// The furthest that its writer is known, by signature, to have come.
     pub(super) top: Mark,
+    pub(super) top_voucher: Option<Voucher>,
     /// Some of it has reached the inbox.
     pub(super) read: bool,
     /// Its writer has signed two histories.
-    pub(super) forked: bool,
+    pub(super) fork: Option<[Voucher; 2]>,
     /// Its writer has moved on to another branch.
     pub(super) superseded: bool,
+    /// How long the holes up to a position have been waited for, over all runs.
+    pub(super) stall: Option<(u64, Position)>,
 
-    /// How far another member says it goes. Worth asking for, but no ground for a gap.
-    #[serde(skip)]
-    pub(super) rumour: u64,
-    /// The next head is to acknowledge it.
+    /// The next head is to acknowledge it, and to prove how far it goes.
     #[serde(skip)]
     pub(super) news: bool,
-    /// When to stop waiting, and for what.
     #[serde(skip)]
-    pub(super) stall: Option<(u64, Position)>,
+    pub(super) vouch: bool,
+    /// Since when the wait has been running, beyond what `stall` has counted.
+    #[serde(skip)]
+    pub(super) waiting_since: Option<u64>,
     #[serde(skip)]
     pub(super) ask_at: Option<u64>,
     #[serde(skip)]
@@ -51,13 +55,15 @@ impl Log {
         self.top.end.index
     }
 
-    /// Takes note of a mark that the writer has signed.
-    pub(super) fn learn(&mut self, mark: Mark, joined: Epoch) {
+    /// Takes note of a voucher that has been checked.
+    pub(super) fn learn(&mut self, voucher: &Voucher, joined: Epoch) {
+        let mark = voucher.mark;
         if mark.end.index > self.tip() {
-            self.top = mark;
+            (self.top, self.top_voucher) = (mark, Some(*voucher));
         }
         if let Some(floor) = mark.floor(joined) {
             self.held.add(1..floor.index + 1);
+            self.floor = self.floor.max(floor.seq);
             if self.passed.index <= floor.index {
                 self.passed = Position { seq: floor.seq.max(self.passed.seq), ..floor };
             }
@@ -70,13 +76,19 @@ impl Log {
     }
 
     pub(super) fn is_whole(&self) -> bool {
-        self.held.through() >= self.tip().max(self.rumour)
+        self.held.through() >= self.tip()
+    }
+
+    /// There is reason to think that asking will help now.
+    pub(super) fn ask_again(&mut self, steady: u64) {
+        self.asks.reset();
+        self.ask_at = self.ask_at.filter(|&at| at < steady + SECOND);
     }
 
     /// The holes that hold messages back come first.
     pub(super) fn missing(&self) -> Vec<Range<u64>> {
         let frontier = self.passed.index + 1;
-        let mut holes = self.held.holes(frontier..self.tip().max(self.rumour) + 1);
+        let mut holes = self.held.holes(frontier..self.tip() + 1);
         holes.extend(self.held.holes(1..frontier));
         holes
     }
@@ -84,18 +96,22 @@ impl Log {
 
 impl Conversation {
     /// Stores a block that is new and has been checked.
-    pub(super) fn keep(&mut self, cx: &mut Context, header: Header, id: BlockId, bytes: &[u8]) -> Stored<()> {
+    pub(super) fn keep(&mut self, cx: &mut Context, header: Header, voucher: &Voucher, bytes: &[u8]) -> Stored<()> {
         let index = header.index();
-        let label = Label { header, id, size: bytes.len() as u32, kept: cx.now.wall };
+        let label = Label::new(header, voucher, bytes.len(), cx.now.wall);
         let series = Key::Log(self.id, header.log).bytes();
         cx.storage.put_item(&series, index, &codec::encode(&label), bytes)?;
 
         let log = self.logs.edit_or_default(header.log);
-        log.learn(header.mark, self.charter.joined);
+        log.learn(voucher, self.charter.joined);
         log.held.add(index..index + 1);
         log.kept.add(index..index + 1);
         log.bytes += u64::from(label.size);
         Ok(())
+    }
+
+    pub(super) fn is_signed(&self, log: LogId, voucher: &Voucher) -> bool {
+        self.charter.member(log.writer).is_some_and(|writer| voucher.is_signed_by(&writer.identity, self.id, log))
     }
 
     pub(super) fn forget_log(&mut self, cx: &mut Context, log: LogId) -> Stored<()> {

@@ -7,10 +7,12 @@ mod channel;
 mod charter;
 mod control;
 mod deliver;
+mod encore;
 mod fork;
 mod heads;
 mod liveness;
 mod log;
+mod named;
 mod outbox;
 mod pair;
 mod receive;
@@ -21,6 +23,7 @@ mod topics;
 mod transmit;
 mod upkeep;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use self::channel::Channel;
@@ -35,13 +38,15 @@ pub(crate) use self::receive::Arrival;
 use self::repair::Repairs;
 pub use self::settings::{Change, Expect, Expectation};
 pub use self::status::{ChannelStatus, MemberStatus, Progress};
+#[cfg(test)]
+pub(crate) use self::{charter::EpochKey, charter::Era, topics::data_context, topics::heads_context};
 use crate::block::Label;
 use crate::carrier::{Alarm, Carrier};
 use crate::identity::Identity;
 use crate::ids::{CONTROL, ChannelId, ConversationId, LogId, MAIN, MemberId};
 use crate::rows::{Key, Row, Table, read};
 use crate::storage::Stored;
-use crate::{Context, Event, Storage, Timestamp};
+use crate::{Context, Event, Storage, Timestamp, Topic};
 
 pub(crate) struct Conversation {
     pub(crate) id: ConversationId,
@@ -54,6 +59,8 @@ pub(crate) struct Conversation {
     logs: Table<LogId, Log>,
     pulse: Pulse,
     repairs: Repairs,
+    /// The joins applied in this transaction.
+    joins: Vec<encore::Join>,
     upkeep_at: u64,
     /// When `poll` next has work. Whoever changes the conversation sets it to zero.
     pub(crate) alarm: Alarm,
@@ -63,6 +70,9 @@ pub(crate) struct Conversation {
     pub(crate) refetch: Option<Timestamp>,
     /// The keys that it listens with have changed.
     pub(crate) rekeyed: bool,
+    /// The named topics whose meshes it wants to be in.
+    pub(crate) meshes: BTreeSet<Topic>,
+    pub(crate) meshes_changed: bool,
 }
 
 impl Conversation {
@@ -77,11 +87,14 @@ impl Conversation {
             logs: Table::default(),
             pulse: Pulse::default(),
             repairs: Repairs::default(),
+            joins: Vec::new(),
             upkeep_at: 0,
             alarm: Alarm(0),
             waits_for_room: false,
             refetch: None,
             rekeyed: true,
+            meshes: BTreeSet::new(),
+            meshes_changed: false,
         }
     }
 
@@ -101,12 +114,14 @@ impl Conversation {
         self.alarm = Alarm::NEVER;
         self.waits_for_room = false;
         if !self.charter.is_removed() {
+            self.repeat_for_joiners(cx)?;
             self.give_up_gaps(cx, carrier)?;
             self.judge_silence(cx, carrier)?;
             self.upkeep(cx, carrier)?;
             if carrier.is_open(cx.now.steady) {
                 self.transmit(cx, carrier)?;
             }
+            self.choose_meshes(cx, carrier.network.light);
         }
         self.save(cx.storage)
     }

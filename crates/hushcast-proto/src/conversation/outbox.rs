@@ -9,7 +9,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::{Conversation, Role};
-use crate::block::{BODY_BYTES, Block, Header, Shape};
+use crate::block::{BODY_BYTES, Block, Encore, Header, Shape};
 use crate::carrier::{Consignment, Outcome};
 use crate::context::{Backoff, MINUTE, SECOND};
 use crate::ids::{CONTROL, ChannelId, Epoch, LogId};
@@ -27,6 +27,8 @@ pub struct Receipt {
     /// Its id in every inbox.
     pub id: MessageId,
 }
+
+type Form = (Shape, Option<Encore>);
 
 struct Draft {
     shape: Shape,
@@ -151,7 +153,7 @@ impl Conversation {
         } else if self.charter.role() == Role::Reader {
             Err(Error::ReadOnly(self.charter.channel_name(channel)))
         } else {
-            Ok(())
+            self.check_not_split()
         }
     }
 
@@ -203,7 +205,7 @@ impl Conversation {
         let Some(state) = self.channels.edit(channel) else { return Ok(false) };
         let log = state.outbox.log;
         for draft in state.outbox.take_run(cx.storage, &Key::Channel(self.id, channel).bytes())? {
-            self.write(cx, log, self.charter.writing_epoch(), draft.shape, &draft.bytes)?;
+            self.write(cx, log, self.writing_epoch(), (draft.shape, None), &draft.bytes)?;
         }
         Ok(true)
     }
@@ -213,12 +215,12 @@ impl Conversation {
         cx: &mut Context,
         log: LogId,
         epoch: Epoch,
-        shape: Shape,
+        form: Form,
         plaintext: &[u8],
     ) -> Stored<()> {
-        let key = self.charter.transient().block_key(epoch);
+        let key = self.charter.transient().block_key(epoch, log.channel);
         let body = key.ok_or_else(|| StorageError::damaged("the group key"))?.seal(cx.rng, &[], plaintext);
-        self.append(cx, log, epoch, shape, &body)
+        self.append(cx, log, epoch, form, &body)
     }
 
     /// Signs an encrypted body onto the end of our own log.
@@ -227,14 +229,15 @@ impl Conversation {
         cx: &mut Context,
         log: LogId,
         epoch: Epoch,
-        shape: Shape,
+        (shape, encore): Form,
         body: &[u8],
     ) -> Stored<()> {
         let top = self.logs.edit_or_default(log).top;
-        let previous = self.label(cx, log, top.end.index)?.map(|label| label.id).unwrap_or_default();
-        let header = Header { log, mark: top.next(epoch, shape), shape, previous };
-        let (block, id) = Block::sign(&self.identity, self.id, header, body);
-        self.keep(cx, header, id, &codec::encode(&block))?;
+        let previous = self.label(cx, log, top.end.index)?.map(|label| label.voucher().id()).unwrap_or_default();
+        let mark = top.next(epoch, if encore.is_some() { 0 } else { shape.begun() });
+        let header = Header { log, mark, shape, encore, previous };
+        let (block, voucher) = Block::sign(&self.identity, self.id, header, body);
+        self.keep(cx, header, &voucher, &codec::encode(&block))?;
         if log.channel != CONTROL {
             // Our own messages entered the inbox when they were accepted.
             self.logs.edit_or_default(log).passed = header.mark.end;

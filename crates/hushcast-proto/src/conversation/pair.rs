@@ -113,7 +113,8 @@ impl Conversation {
     /// A fresh window secret, which reaches the other end inside the ratchet.
     pub(super) fn renew_pair(&mut self, cx: &mut Context) {
         let id = (self.charter.newest_era().0.saturating_add(1), cx.rng.next_u64());
-        self.charter.edit().add_era(Era::new(id, &Secret::random(cx.rng), cx.now.wall));
+        let in_use = self.sending_era().0;
+        self.charter.edit().add_era(Era::new(id, &Secret::random(cx.rng), cx.now.wall), in_use);
         self.rekeyed = true;
         self.speak_soon(cx);
     }
@@ -132,7 +133,7 @@ impl Conversation {
             let packet = PairPacket { from: self.charter.me, body };
             for topic in self.head_topics(era, cx.now.wall) {
                 if let Some(envelope) = self.seal(cx, era, &packet) {
-                    carrier.publish(topic, cx.now.wall, envelope, None);
+                    carrier.publish(topic, cx.now.wall, envelope);
                 }
             }
         }
@@ -210,7 +211,7 @@ impl Conversation {
         }
         if let Some(era) = renewal.filter(|era| era.id > self.charter.newest_era()) {
             self.refetch_from(era.began);
-            self.charter.edit().add_era(era);
+            self.charter.edit().add_era(era, u32::MAX);
             self.rekeyed = true;
             self.speak_soon(cx);
         }

@@ -1,10 +1,8 @@
 //! From an opened envelope to checked, stored blocks.
 
-use super::transmit::{Cargo, GroupPacket};
-use super::{Conversation, EraId, Kind, Role, charter};
-use crate::block::{Block, Header};
+use super::{Conversation, EraId, Kind, Role};
+use crate::block::{Block, Header, Voucher};
 use crate::ids::{CONTROL, CONTROL_LOG, LogId};
-use crate::secret::prefix;
 use crate::storage::Stored;
 use crate::{Context, Timestamp, codec, limits};
 
@@ -29,7 +27,7 @@ impl Conversation {
         }
         let cargo = match self.charter.kind {
             Kind::Pair => self.open_pair_packet(cx, arrival, plaintext),
-            Kind::Group => self.open_group_packet(arrival, plaintext),
+            Kind::Group => codec::decode(plaintext),
         };
         let Some(cargo) = cargo else { return Ok(true) };
         let mut understood = true;
@@ -44,48 +42,39 @@ impl Conversation {
         Ok(understood)
     }
 
-    fn open_group_packet(&mut self, arrival: Arrival, plaintext: &[u8]) -> Option<Cargo> {
-        let GroupPacket { step, cargo } = codec::decode(plaintext)?;
-        let ahead = self.charter.step_heard + 1..=charter::MOST_STEPS;
-        if arrival.era == self.charter.newest_era() && ahead.contains(&step) {
-            self.charter.edit().step_heard = step;
-        }
-        Some(cargo)
-    }
-
     fn handle_block(&mut self, cx: &mut Context, era: EraId, block: &Block, bytes: &[u8]) -> Stored<()> {
         let header = block.header;
         let (log, index) = (header.log, header.index());
         if !self.admits(log, index, era) {
             return Ok(());
         }
-        let digest = block.digest(self.id);
-        let id = prefix(&digest);
+        let voucher = block.voucher();
         let held = self.logs.get(&log).is_some_and(|state| state.held.contains(index));
-        if held && self.label(cx, log, index)?.is_none_or(|label| label.id == id) {
+        let rival =
+            self.label(cx, log, index)?.map(|label| label.voucher()).filter(|ours| ours.digest != voucher.digest);
+        if held && rival.is_none() {
             self.repairs.cancel(log, index);
             return Ok(());
         }
-        let writer = self.charter.member(log.writer);
-        if !writer.is_some_and(|writer| writer.identity.signed(&digest, &block.signature)) {
+        if !self.is_signed(log, &voucher) {
             return Ok(());
         }
 
         // Signed by us, yet not written here: another copy of this home wrote it.
-        if self.writes(log) && log.channel != CONTROL && !self.branch_off(cx, log)? {
-            return Ok(());
+        if self.writes(log) && log.channel != CONTROL {
+            self.branch_off(cx, log)?;
         }
-        if held {
-            return self.deliver_stray(cx, block);
+        if let Some(rival) = rival {
+            return self.deliver_stray(cx, block, [rival, voucher]);
         }
         if !self.has_room_for(&header) {
             return Ok(());
         }
-        if !self.fits_its_neighbours(cx, &header, id)? {
-            self.note_fork(cx, log)?;
+        if let Some(neighbour) = self.ill_fitting_neighbour(cx, &header, &voucher)? {
+            self.note_fork(cx, log, [neighbour, voucher])?;
         }
         self.make_room_for_branch(cx, log)?;
-        self.keep(cx, header, id, bytes)?;
+        self.keep(cx, header, &voucher, bytes)?;
         self.acknowledge(cx, log, index);
         self.deliver_from(cx, &header)
     }
@@ -112,10 +101,11 @@ impl Conversation {
         })
     }
 
-    fn fits_its_neighbours(&self, cx: &mut Context, header: &Header, id: [u8; 16]) -> Stored<bool> {
-        let before = self.label(cx, header.log, header.index() - 1)?;
-        let after = self.label(cx, header.log, header.index() + 1)?;
-        Ok(before.is_none_or(|label| label.id == header.previous)
-            && after.is_none_or(|label| label.header.previous == id))
+    fn ill_fitting_neighbour(&self, cx: &mut Context, header: &Header, voucher: &Voucher) -> Stored<Option<Voucher>> {
+        let before =
+            self.label(cx, header.log, header.index() - 1)?.filter(|label| label.voucher().id() != header.previous);
+        let after =
+            self.label(cx, header.log, header.index() + 1)?.filter(|label| label.header.previous != voucher.id());
+        Ok(before.or(after).map(|label| label.voucher()))
     }
 }

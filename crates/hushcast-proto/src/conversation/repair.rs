@@ -32,7 +32,7 @@ pub(super) struct Repairs {
 
 impl Repairs {
     pub(super) fn cancel(&mut self, log: LogId, index: u64) {
-        self.cancel_all(log, &Indices::from_iter([index..index + 1]));
+        self.cancel_all(log, &Indices::from(index..index + 1));
     }
 
     fn cancel_all(&mut self, log: LogId, indices: &Indices) {
@@ -115,8 +115,7 @@ impl Conversation {
         want.envelopes += 1;
         let Load { cargo, indices, era } = self.load_up(cx, log, &indices)?;
         self.repairs.cancel_all(log, &indices);
-        let topics = self.head_topics(era, cx.now.wall);
-        self.publish(cx, carrier, era, topics, &cargo, None);
+        self.publish(cx, carrier, era, None, &cargo, None);
         Ok(true)
     }
 
@@ -141,7 +140,12 @@ impl Conversation {
             self.charter.me == OWNER || writes && cut_off
         });
         for member in lagging.collect::<Vec<_>>() {
-            self.want(cx, CONTROL_LOG, member, &[self.acked(member, CONTROL).index + 1..tip + 1])?;
+            self.want(
+                cx,
+                CONTROL_LOG,
+                member,
+                std::slice::from_ref(&(self.acked(member, CONTROL).index + 1..tip + 1)),
+            )?;
         }
         Ok(())
     }

@@ -10,23 +10,26 @@ use super::receive::Arrival;
 use super::{Conversation, Kind};
 use crate::context::SECOND;
 use crate::ids::{CONTROL, ChannelId, MemberId};
-use crate::{Context, Error, Rotation, TopicSettings};
+use crate::storage::Stored;
+use crate::{Context, Error, Rotation, TopicCarrier, TopicSettings};
 
 /// Earlier settings kept for one channel, the oldest among them.
 const MOST_EARLIER: usize = 8;
 
-/// A count of changes, and the author as a tie-break.
-pub(super) type Version = (u32, MemberId);
+/// The era, so that no removed member has the last word; a count of changes; and the author.
+pub(super) type Version = (u32, u32, MemberId);
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(super) struct Agreed {
     pub(super) version: Version,
     pub(super) topics: TopicSettings,
+    /// A writer chose them for want of a mesh, and no user did.
+    lowered: bool,
 }
 
 impl Agreed {
     pub(super) fn first(topics: TopicSettings) -> Self {
-        Self { version: Version::default(), topics }
+        Self { version: Version::default(), topics, lowered: false }
     }
 }
 
@@ -67,6 +70,8 @@ pub struct Change {
     pub buckets: Option<NonZeroU32>,
     /// When the topic changes, for all members.
     pub rotation: Option<Rotation>,
+    /// What carries the messages, for all members.
+    pub carrier: Option<TopicCarrier>,
     /// Replace the secret that topics come from, for all members.
     pub renew: bool,
     /// Whether this home reads the channel.
@@ -89,7 +94,13 @@ impl Change {
         if self.expect.as_ref().and_then(|(_, expected)| *expected).is_some_and(|expected| expected.millis() < SECOND) {
             return Err(Error::Setting("a writer can be expected at most once a second".into()));
         }
-        Ok(TopicSettings { buckets: self.buckets.unwrap_or(base.buckets), rotation })
+        let carrier = self.carrier.unwrap_or(base.carrier);
+        if (carrier, rotation) == (TopicCarrier::Named, Rotation::Nonce) {
+            return Err(Error::Setting(
+                "the named carrier cannot take the rotation nonce: no relay volunteers for a unique topic".into(),
+            ));
+        }
+        Ok(TopicSettings { buckets: self.buckets.unwrap_or(base.buckets), rotation, carrier })
     }
 }
 
@@ -115,7 +126,7 @@ impl Conversation {
         }
 
         if topics != present.topics {
-            self.adopt(id, Agreed { version: (present.version.0.saturating_add(1), self.charter.me), topics });
+            self.propose(cx, id, topics, false);
         }
         let channel = self.channels.edit(id).ok_or(unknown)?;
         channel.gap_wait = change.gap_wait.map_or(channel.gap_wait, millis);
@@ -132,6 +143,14 @@ impl Conversation {
         self.speak_soon(cx);
         self.pulse.expect_answer(cx, self.charter.roster.members.len());
         Ok(())
+    }
+
+    pub(super) fn propose(&mut self, cx: &mut Context, id: ChannelId, topics: TopicSettings, lowered: bool) {
+        let era = self.charter.roster.epoch.era;
+        let present = self.channels.get(&id).map(|channel| channel.settings.version).filter(|version| version.0 == era);
+        let changes = present.map_or(0, |(_, changes, _)| changes).saturating_add(1);
+        self.adopt(id, Agreed { version: (era, changes, self.charter.me), topics, lowered });
+        self.speak_soon(cx);
     }
 
     fn adopt(&mut self, id: ChannelId, settings: Agreed) {
@@ -169,7 +188,7 @@ impl Conversation {
     pub(super) fn has_unheard_settings(&self) -> bool {
         self.channels
             .values()
-            .any(|channel| !channel.earlier.is_empty() && channel.settings.version.1 == self.charter.me)
+            .any(|channel| !channel.earlier.is_empty() && channel.settings.version.2 == self.charter.me)
     }
 
     pub(super) fn handle_settings(
@@ -178,7 +197,7 @@ impl Conversation {
         arrival: Arrival,
         from: MemberId,
         theirs: &[(ChannelId, Agreed)],
-    ) {
+    ) -> Stored<()> {
         for id in self.channels.ids().into_iter().filter(|&id| id != CONTROL) {
             let Some(ours) = self.channels.get(&id).map(|channel| channel.settings) else { continue };
             let theirs = theirs.iter().find(|(channel, _)| *channel == id).map(|&(_, settings)| settings);
@@ -187,16 +206,23 @@ impl Conversation {
                 let known = self.contacts.edit_or_default(from).settings.entry(id).or_default();
                 *known = version.max(*known);
             }
-            let workable = |settings: &Agreed| Change::default().topics(self.charter.kind, settings.topics).is_ok();
+            let workable = |settings: &Agreed| {
+                settings.version.0 <= self.charter.roster.epoch.era
+                    && Change::default().topics(self.charter.kind, settings.topics).is_ok()
+            };
             match theirs.filter(workable) {
                 Some(theirs) if version > ours.version && self.charter.may_write(from) => {
                     self.adopt(id, theirs);
                     self.refetch_from(arrival.timestamp);
                     self.speak_soon(cx);
+                    if theirs.lowered && theirs.topics != ours.topics {
+                        self.report_lowering(cx, id)?;
+                    }
                 }
                 _ if version < ours.version && self.charter.may_write(self.charter.me) => self.speak_soon(cx),
                 _ => self.drop_unused_settings(id),
             }
         }
+        Ok(())
     }
 }

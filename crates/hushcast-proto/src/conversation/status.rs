@@ -133,13 +133,10 @@ impl Conversation {
         self.channels.get(&id).map(|channel| channel.settings.topics).unwrap_or_default()
     }
 
-    /// Whether messages of the channel are known, or freshly said, to be missing and not yet given up.
+    /// Whether messages of the channel, or fresh news of the roster, are missing and not yet given up.
     pub(crate) fn is_waiting(&self, channel: ChannelId) -> bool {
-        let awaited = self.logs.iter().any(|(id, log)| {
-            let rumoured = log.rumour > log.tip() && log.asks.is_fresh();
-            id.channel == channel && (log.is_stalled() || rumoured)
-                || id.channel == CONTROL && !log.is_whole() && log.asks.is_fresh()
-        });
+        let mut stalled = self.logs.iter().filter(|(_, log)| log.is_stalled());
+        let awaited = stalled.any(|(id, log)| id.channel == channel || id.channel == CONTROL && log.asks.is_fresh());
         awaited && self.follows(channel) && !self.charter.is_removed()
     }
 

@@ -1,13 +1,14 @@
 //! Where this conversation's envelopes go, and where to look for them.
 
 use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
 
 use super::{Conversation, EraId};
 use crate::ids::{ChannelId, Epoch, MAIN, MemberId};
 use crate::ratchet::Course;
 use crate::topic::CROWD_BUCKETS;
 use crate::window::day_of;
-use crate::{Network, Rotation, Timestamp, Topic, TopicSettings, codec};
+use crate::{Network, Rotation, Timestamp, Topic, TopicSettings, Window, codec};
 
 /// Under the `message` rotation, how many envelopes ahead to look. After a longer run of losses a head
 /// shows the way, since heads keep to the window's topic.
@@ -20,6 +21,14 @@ fn fetches_all(settings: TopicSettings, light: bool) -> bool {
     !light && settings.buckets.get() <= CROWD_BUCKETS
 }
 
+/// A moment in each window that `span` touches.
+fn windows(settings: TopicSettings, span: RangeInclusive<Timestamp>) -> impl Iterator<Item = Timestamp> {
+    let starts = std::iter::successors(Some(*span.start()), move |&time| {
+        Some(settings.window().end(time)).filter(|&end| end > time)
+    });
+    starts.take_while(move |time| span.contains(time))
+}
+
 impl Conversation {
     /// The topic of a channel's next envelope.
     pub(super) fn data_topic(&mut self, era: EraId, channel: ChannelId, time: Timestamp) -> Option<Topic> {
@@ -28,7 +37,7 @@ impl Conversation {
             (Some(pair), Rotation::Key | Rotation::Nonce | Rotation::Message) => {
                 Some(ratchet_topic(settings, pair.ratchet.outgoing(), self.charter.me, 0))
             }
-            _ => self.shared_topic(settings, era, self.charter.writing_epoch(), channel, time),
+            _ => self.shared_topic(settings, era, self.writing_epoch(), channel, time),
         }
     }
 
@@ -46,7 +55,7 @@ impl Conversation {
         let (secret, context) = match settings.rotation {
             Rotation::Window(window) => {
                 let secret = charter.era(era)?.window.keys(day_of(time)).topic;
-                (secret, codec::encode(&("data", u64::from(window), window.number(time), epoch.step, name)))
+                (secret, data_context(window, time, epoch.step, &name))
             }
             _ => (charter.key(epoch)?.secret.derive("epoch/topic", &[]), codec::encode(&name)),
         };
@@ -55,12 +64,7 @@ impl Conversation {
 
     fn head_topic(&mut self, settings: TopicSettings, era: EraId, time: Timestamp) -> Option<Topic> {
         let secret = self.charter.transient().era(era)?.window.keys(day_of(time)).topic;
-        let window = settings.window();
-        Some(Topic::derive(
-            &secret,
-            &codec::encode(&("heads", u64::from(window), window.number(time))),
-            settings.buckets,
-        ))
+        Some(Topic::derive(&secret, &heads_context(settings.window(), time), settings.buckets))
     }
 
     /// The topics of heads, repairs and the roster: one for each setting that some member may be using.
@@ -69,7 +73,7 @@ impl Conversation {
         BTreeSet::from_iter(topics).into_iter().collect()
     }
 
-    fn settings_in_use(&self, channel: ChannelId) -> Vec<TopicSettings> {
+    pub(super) fn settings_in_use(&self, channel: ChannelId) -> Vec<TopicSettings> {
         let all =
             self.channels.get(&channel).into_iter().flat_map(|state| state.earlier.iter().chain([&state.settings]));
         all.map(|settings| settings.topics).collect()
@@ -92,49 +96,50 @@ impl Conversation {
         network: Network,
         topics: &mut BTreeSet<Topic>,
     ) {
-        if self.charter.is_removed() {
-            return;
-        }
-        let (from, light) = (from.max(self.horizon(network)), network.light);
+        let span = from.max(self.horizon(network))..=until;
+        let eras: Vec<EraId> = self.charter.eras.iter().map(|era| era.id).collect();
         for channel in self.channel_ids() {
             for settings in self.settings_in_use(channel) {
-                let all = fetches_all(settings, light);
-                if all {
+                if self.follows(channel) {
+                    self.data_interest(settings, channel, span.clone(), network.light, topics);
+                }
+                if channel == MAIN && fetches_all(settings, network.light) {
                     topics.extend((0..settings.buckets.get()).map(Topic::of_bucket));
-                }
-                if let (Some(pair), false) = (&self.pair, matches!(settings.rotation, Rotation::Window(_))) {
-                    let other = self.charter.others().next().map_or(0, |(id, _)| id);
-                    for course in pair.ratchet.incoming() {
-                        topics.extend((0..ENVELOPES_AHEAD).map(|ahead| ratchet_topic(settings, &course, other, ahead)));
+                } else if channel == MAIN {
+                    for time in windows(settings, span.clone()) {
+                        topics.extend(eras.iter().filter_map(|&era| self.head_topic(settings, era, time)));
                     }
-                }
-                let mut time = from;
-                while !all && time <= until {
-                    self.window_interest(settings, channel, time, topics);
-                    time = settings.window().end(time);
                 }
             }
         }
     }
 
-    fn window_interest(
+    /// Adds the topics on which a channel's messages can be, under `settings`.
+    pub(super) fn data_interest(
         &mut self,
         settings: TopicSettings,
         channel: ChannelId,
-        time: Timestamp,
+        span: RangeInclusive<Timestamp>,
+        light: bool,
         topics: &mut BTreeSet<Topic>,
     ) {
-        let newest = self.charter.newest_era();
-        let eras: Vec<EraId> = self.charter.eras.iter().map(|era| era.id).collect();
-        if channel == MAIN {
-            topics.extend(eras.iter().filter_map(|&era| self.head_topic(settings, era, time)));
-        }
-        let follows_ratchet = self.pair.is_some() && !matches!(settings.rotation, Rotation::Window(_));
-        if self.follows(channel) && !follows_ratchet {
-            let epoch = self.charter.writing_epoch();
-            for era in BTreeSet::from([newest, self.sending_era()]) {
-                for step in epoch.step.saturating_sub(STEPS_BACK)..=epoch.step {
-                    topics.extend(self.shared_topic(settings, era, Epoch { step, ..epoch }, channel, time));
+        match (&self.pair, settings.rotation) {
+            (_, rotation) if rotation != Rotation::Nonce && fetches_all(settings, light) => {
+                topics.extend((0..settings.buckets.get()).map(Topic::of_bucket));
+            }
+            (Some(pair), Rotation::Key | Rotation::Nonce | Rotation::Message) => {
+                let other = self.charter.others().next().map_or(0, |(id, _)| id);
+                for course in pair.ratchet.incoming() {
+                    topics.extend((0..ENVELOPES_AHEAD).map(|ahead| ratchet_topic(settings, &course, other, ahead)));
+                }
+            }
+            _ => {
+                let epoch = self.writing_epoch();
+                let eras = BTreeSet::from([self.charter.newest_era(), self.sending_era()]);
+                for (time, &era) in windows(settings, span).flat_map(|time| eras.iter().map(move |era| (time, era))) {
+                    for step in epoch.step.saturating_sub(STEPS_BACK)..=epoch.step {
+                        topics.extend(self.shared_topic(settings, era, Epoch { step, ..epoch }, channel, time));
+                    }
                 }
             }
         }
@@ -160,6 +165,14 @@ impl Conversation {
             _ => Some((topic, None)),
         }
     }
+}
+
+pub(crate) fn data_context(window: Window, time: Timestamp, step: u16, channel: &str) -> Vec<u8> {
+    codec::encode(&("data", window, window.number(time), step, channel))
+}
+
+pub(crate) fn heads_context(window: Window, time: Timestamp) -> Vec<u8> {
+    codec::encode(&("heads", window, window.number(time)))
 }
 
 fn ratchet_topic(settings: TopicSettings, course: &Course, writer: MemberId, ahead: u64) -> Topic {

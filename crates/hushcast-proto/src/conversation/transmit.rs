@@ -6,27 +6,19 @@ use serde_bytes::ByteBuf;
 
 use super::heads::SignedHead;
 use super::{Conversation, EraId, Kind};
+use crate::Context;
 use crate::block::{Block, CARGO_BYTES};
-use crate::carrier::{Carrier, Consignment, Reach};
+use crate::carrier::{Carrier, Consignment, Reach, Route};
 use crate::ids::{CONTROL, LogId};
 use crate::ranges::Indices;
 use crate::storage::Stored;
 use crate::window::day_of;
-use crate::{Context, Topic};
 
-/// What an envelope carries.
+/// What an envelope carries. In a group, it is the envelope's plaintext.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Cargo {
     pub(super) blocks: Vec<ByteBuf>,
     pub(super) head: Option<SignedHead>,
-}
-
-/// The plaintext of a group's envelope.
-#[derive(Serialize, Deserialize)]
-pub(super) struct GroupPacket<C> {
-    /// The sender's step in the envelope's era.
-    pub(super) step: u16,
-    pub(super) cargo: C,
 }
 
 /// One envelope's worth of a log.
@@ -79,12 +71,9 @@ impl Conversation {
         if let Some(state) = self.channels.transient(log.channel) {
             state.outbox.flying.add_all(&indices);
         }
-        let topics = match log.channel {
-            CONTROL => self.head_topics(era, cx.now.wall),
-            channel => self.data_topic(era, channel, cx.now.wall).into_iter().collect(),
-        };
+        let route = if log.channel == CONTROL { None } else { self.route(cx, carrier, log.channel)? };
         let consignment = Consignment { conversation: self.id, log, indices };
-        self.publish(cx, carrier, era, topics, &cargo, Some(consignment));
+        self.publish(cx, carrier, era, route, &cargo, Some(consignment));
         Ok(true)
     }
 
@@ -113,24 +102,28 @@ impl Conversation {
         Ok(load)
     }
 
-    /// Seals `cargo` once for each topic.
+    /// Seals `cargo` for its route, or without one for each topic of the heads.
     pub(super) fn publish(
         &mut self,
         cx: &mut Context,
         carrier: &mut Carrier,
         era: EraId,
-        topics: Vec<Topic>,
+        route: Option<Route>,
         cargo: &Cargo,
         mut consignment: Option<Consignment>,
     ) {
-        let step = if era == self.charter.newest_era() { self.charter.writing_epoch().step } else { 0 };
-        for topic in topics {
+        let by_shard = |topic| (topic, false);
+        let routes = route.map_or_else(
+            || self.head_topics(era, cx.now.wall).into_iter().map(by_shard).collect(),
+            |route| vec![route],
+        );
+        for route in routes {
             let envelope = match self.ratchet_cargo(cx, era, cargo) {
                 Some(packet) => self.seal(cx, era, &packet),
-                None => self.seal(cx, era, &GroupPacket { step, cargo }),
+                None => self.seal(cx, era, cargo),
             };
             if let Some(envelope) = envelope {
-                carrier.publish(topic, cx.now.wall, envelope, consignment.take());
+                carrier.consign(route, cx.now.wall, envelope, consignment.take());
             }
         }
     }

@@ -59,7 +59,7 @@ impl Conversation {
                 break;
             }
             if index > acked {
-                let first = unacknowledged.map_or(label.header.first_seq(), |(first, _)| first);
+                let first = unacknowledged.map_or(label.header.seq_before() + 1, |(first, _)| first);
                 unacknowledged = Some((first, label.header.mark.end.seq));
             }
             (bytes, last) = (bytes.saturating_sub(label.size.into()), index);
@@ -73,7 +73,7 @@ impl Conversation {
         log.kept.remove(0..last + 1);
         cx.storage.delete_items(&Key::Log(self.id, id).bytes(), last + 1)?;
         if own {
-            self.confirm(cx, id, &Indices::from_iter([1..last + 1]))?;
+            self.confirm(cx, id, &Indices::from(1..last + 1))?;
         }
         let Some((first, last_seq)) = unacknowledged else { return Ok(()) };
         let behind = debtors.into_iter().filter(|&member| self.acked(member, id.channel).index < last);
@@ -83,9 +83,9 @@ impl Conversation {
 
     fn erase_old_secrets(&mut self, cx: &mut Context) -> Stored<()> {
         // Our own clock alone is not trusted with something that cannot be undone.
-        let others = || self.charter.others().filter_map(|(id, _)| self.contacts.get(&id));
-        let Some(witnessed) = others().map(|contact| contact.heard.min(cx.now.wall)).max() else { return Ok(()) };
-        let oldest_in_use = others().map(|contact| contact.era).min().unwrap_or(0);
+        let others = self.charter.others().filter_map(|(id, _)| self.contacts.get(&id));
+        let Some(witnessed) = others.map(|contact| contact.heard.min(cx.now.wall)).max() else { return Ok(()) };
+        let oldest_in_use = self.oldest_era_in_use();
 
         let first_day = day_of(witnessed - KEPT_FOR as i64);
         if self.charter.eras.iter().any(|era| era.window.first_day() < first_day) {

@@ -82,9 +82,12 @@ impl Engine {
         conversation.accept(cx, channel, contents)
     }
 
-    /// Removes a member from a group, and gives the others a new key.
+    /// Removes a member from a group, and gives the others a new key. The invite that it came by is closed.
     pub fn remove(&mut self, cx: &mut Context, name: &str, member: &str) -> Result<(), Error> {
-        self.edit(name)?.0.remove(cx, member)
+        let (conversation, _) = self.edit(name)?;
+        let (id, member) = (conversation.id, conversation.remove(cx, member)?);
+        self.revoke_invites_of(id, member);
+        Ok(())
     }
 
     /// The names of all channels, in order.

@@ -140,7 +140,7 @@ impl Engine {
                 alarm.set(joining.ask_at);
                 if let Ok((_, frame)) = joining.replay(&self.identity) {
                     let envelope = joining.door.request_keys().seal(cx.rng, cx.now.wall, &frame);
-                    self.carrier.publish(joining.door.topic(), cx.now.wall, envelope, None);
+                    self.carrier.publish(joining.door.topic(), cx.now.wall, envelope);
                 }
             }
         }

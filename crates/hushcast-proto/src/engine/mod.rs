@@ -42,6 +42,8 @@ pub struct Actions {
     /// Fetch again from this time, strangers' envelopes included: some can be opened now. Record it
     /// in the same transaction.
     pub refetch: Option<Timestamp>,
+    /// The named topics whose meshes to be in from now on, if they have changed.
+    pub meshes: Option<BTreeSet<Topic>>,
     /// The steady time at which to call [`Engine::poll`] again, if nothing else happens first.
     pub wake: Option<u64>,
 }
@@ -200,13 +202,13 @@ impl Engine {
 
     /// Reports a change in the network. A new engine takes it to be out of reach and unread.
     pub fn handle_network(&mut self, cx: &mut Context, network: Network) {
-        let was_settled = self.carrier.is_settled();
         let before = std::mem::replace(&mut self.carrier.network, network);
         if before == network {
             return;
         }
-        if !was_settled {
-            self.carrier.settled_at = cx.now.steady;
+        self.carrier.absent |= before.reach == Reach::Nowhere || before.history == History::Unread;
+        if self.carrier.is_settled() && std::mem::take(&mut self.carrier.absent) {
+            self.carrier.returned_at = cx.now.steady;
         }
         self.carrier.cut_off = (network.reach == Reach::Nowhere).then(|| self.carrier.cut_off.unwrap_or(cx.now));
         for conversation in self.conversations.values_mut() {
@@ -215,6 +217,11 @@ impl Engine {
                 conversation.retry_now();
             }
         }
+    }
+
+    /// Reports the named topics that have a mesh: those that a peer relays, or this node for others.
+    pub fn handle_meshes(&mut self, meshes: BTreeSet<Topic>) {
+        self.carrier.meshes = meshes;
     }
 
     /// Has every conversation, or that of one channel, send a head soon. That is how a home that has
@@ -260,7 +267,7 @@ impl Engine {
             }
         }
 
-        let mut refetch = None;
+        let (mut refetch, mut meshes_changed) = (None, false);
         for conversation in self.conversations.values_mut() {
             if conversation.alarm.0 <= steady || conversation.waits_for_room && self.carrier.has_room() {
                 conversation.poll(cx, &mut self.carrier)?;
@@ -269,6 +276,7 @@ impl Engine {
                 }
             }
             alarm.set(conversation.alarm.0);
+            meshes_changed |= std::mem::take(&mut conversation.meshes_changed);
             refetch = refetch.into_iter().chain(conversation.refetch.take()).min();
             if std::mem::take(&mut conversation.rekeyed) {
                 self.directory.invalidate();
@@ -279,6 +287,7 @@ impl Engine {
         Ok(Actions {
             publish: std::mem::take(&mut self.carrier.ready),
             refetch: refetch.map(|time: Timestamp| time.saturating_sub(CLOCK_SKEW)),
+            meshes: meshes_changed.then(|| self.conversations.values().flat_map(|it| &it.meshes).copied().collect()),
             wake: Some(alarm.0).filter(|&time| time != Alarm::NEVER.0),
         })
     }
@@ -297,7 +306,7 @@ impl Engine {
         let until = until.clamp(from, from.saturating_add(span as i64 - 1));
 
         let mut topics = BTreeSet::new();
-        for conversation in self.conversations.values_mut() {
+        for conversation in self.conversations.values_mut().filter(|conversation| !conversation.charter.is_removed()) {
             conversation.interest(from, until, network, &mut topics);
         }
         let doors =

@@ -15,7 +15,7 @@ use crate::context::DAY;
 use crate::envelope::EnvelopeKeys;
 use crate::error::check_member_name;
 use crate::identity::PublicIdentity;
-use crate::ids::{ConversationId, MAIN};
+use crate::ids::{ConversationId, MAIN, MemberId};
 use crate::invite::{LONGEST_ADDRESS, MOST_ADDRESSES};
 use crate::noise::{Handshake, HandshakeError, Pattern, Side};
 use crate::secret::prefix;
@@ -140,7 +140,7 @@ pub(super) struct Offer {
     /// Requests wait here until catch-up is over, in case this home is an old copy.
     requests: BTreeMap<RequestId, (Timestamp, ByteBuf)>,
     /// Those admitted. The answer is kept, for repeating, until the joiner has been heard from.
-    admitted: BTreeMap<RequestId, Option<(u32, Verdict)>>,
+    admitted: BTreeMap<RequestId, (MemberId, Option<Verdict>)>,
 }
 
 impl Offer {
@@ -234,6 +234,17 @@ impl Engine {
         offer.map(|offer| offer.close(Refusal::Revoked)).ok_or_else(|| Error::UnknownInvite(id.into()))
     }
 
+    pub(super) fn revoke_invites_of(&mut self, conversation: ConversationId, member: MemberId) {
+        let admitted = |offer: &Offer| {
+            offer.door.conversation == conversation && offer.admitted.values().any(|(id, _)| *id == member)
+        };
+        for id in self.offers.ids() {
+            if let Some(offer) = self.offers.edit(id).filter(|offer| admitted(offer)) {
+                offer.close(Refusal::Revoked);
+            }
+        }
+    }
+
     pub(super) fn handle_request(&mut self, id: InviteId, timestamp: Timestamp, plaintext: &[u8]) {
         let frame = codec::decode::<ByteBuf>(plaintext).filter(|frame| frame.len() <= LONGEST_REQUEST);
         if let (Some(frame), Some(offer)) = (frame, self.offers.edit(id))
@@ -258,7 +269,7 @@ impl Engine {
                 let verdict = self.judge(cx, id, request, asked, &frame)?;
                 if let (Some(verdict), Some(offer)) = (verdict, self.offers.get(&id)) {
                     let envelope = offer.door.answer_keys().seal(cx.rng, cx.now.wall, &(request, verdict));
-                    self.carrier.publish(offer.door.topic(), cx.now.wall, envelope, None);
+                    self.carrier.publish(offer.door.topic(), cx.now.wall, envelope);
                 }
             }
         }
@@ -268,8 +279,8 @@ impl Engine {
     fn tidy_offer(&mut self, cx: &Context, id: InviteId) {
         let Some(offer) = self.offers.get(&id) else { return };
         let conversation = self.conversations.get(&offer.door.conversation);
-        let arrived = |answer: &Option<(u32, Verdict)>| {
-            answer.as_ref().is_some_and(|&(member, _)| conversation.is_none_or(|c| !c.has_yet_to_hear(member)))
+        let arrived = |(member, answer): &(MemberId, Option<Verdict>)| {
+            answer.is_some() && conversation.is_none_or(|c| !c.has_yet_to_hear(*member))
         };
         let expired = offer.seed.is_ok() && cx.now.wall >= offer.expires;
         if cx.now.since(offer.expires) > AFTERLIFE {
@@ -278,7 +289,7 @@ impl Engine {
         } else if (expired || offer.admitted.values().any(arrived))
             && let Some(offer) = self.offers.edit(id)
         {
-            offer.admitted.values_mut().filter(|answer| arrived(answer)).for_each(|answer| *answer = None);
+            offer.admitted.values_mut().filter(|answer| arrived(answer)).for_each(|(_, answer)| *answer = None);
             if expired {
                 offer.close(Refusal::Expired);
             }
@@ -295,8 +306,8 @@ impl Engine {
         frame: &[u8],
     ) -> Stored<Option<Verdict>> {
         let Some(offer) = self.offers.edit(id) else { return Ok(None) };
-        if let Some(answer) = offer.admitted.get(&request) {
-            return Ok(answer.clone().map(|(_, verdict)| verdict));
+        if let Some((_, answer)) = offer.admitted.get(&request) {
+            return Ok(answer.clone());
         }
         let seed = match &offer.seed {
             Ok(seed) => seed,
@@ -325,7 +336,7 @@ impl Engine {
         };
         let sealed = welcome_key(&session.secret).seal(cx.rng, &[], &codec::encode_secret(&welcome));
         let verdict = Verdict::Welcome { frame: frame.into(), sealed: sealed.into() };
-        offer.admitted.insert(request, Some((welcome.me, verdict.clone())));
+        offer.admitted.insert(request, (welcome.me, Some(verdict.clone())));
         offer.uses_left -= 1;
         if offer.uses_left == 0 {
             offer.close(Refusal::Used);

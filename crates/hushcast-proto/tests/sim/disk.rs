@@ -57,6 +57,12 @@ impl Disk {
         self.items.values().map(|item| item.1.len()).sum()
     }
 
+    pub fn with_identity_of(&self, other: &Self) -> Self {
+        let mut copy = self.clone();
+        copy.states.extend(other.states.first_key_value().map(|(key, seed)| (key.clone(), seed.clone())));
+        copy
+    }
+
     /// A copy with the keys and nothing that was read.
     pub fn keys_only(&self) -> Self {
         Self { states: self.states.clone(), items: self.items.clone(), ..Self::default() }

@@ -62,8 +62,11 @@ struct Run {
 fn random_settings(world: &mut World, kind: Kind) -> Change {
     let rotations = ["window:1h", "window:5s", "key", "nonce", "message"];
     let allowed = if kind == Kind::Pair { &rotations[..] } else { &rotations[..3] };
+    let rotation = allowed.choose(&mut world.rng).unwrap().parse().unwrap();
+    let named = rotation != Rotation::Nonce && world.rng.random_bool(0.3);
     Change {
-        rotation: Some(allowed.choose(&mut world.rng).unwrap().parse().unwrap()),
+        rotation: Some(rotation),
+        carrier: Some(if named { TopicCarrier::Named } else { TopicCarrier::Shard }),
         buckets: NonZeroU32::new(*[1, 16, 16, 1000, 65_536].choose(&mut world.rng).unwrap()),
         ..Change::default()
     }
@@ -71,11 +74,12 @@ fn random_settings(world: &mut World, kind: Kind) -> Change {
 
 impl Run {
     fn new(seed: u64) -> Self {
-        let kind = if seed % 3 == 0 { Kind::Pair } else { Kind::Group };
+        let kind = if seed.is_multiple_of(3) { Kind::Pair } else { Kind::Group };
         let homes = if kind == Kind::Pair { 2 } else { 2 + seed as usize / 3 % 3 };
         let mut world = World::new(seed, homes);
         let settings = random_settings(&mut world, kind);
         world.create("ops", kind, settings);
+        world.volunteered = *[0, 4, 16].choose(&mut world.rng).unwrap();
         world.faults = Faults {
             loss: *[0.0, 0.05, 0.2, 0.5, 0.5].choose(&mut world.rng).unwrap(),
             duplication: world.rng.random_range(0.0..0.5),
@@ -192,7 +196,7 @@ impl Run {
                 self.checked[reader] += 1;
                 match event {
                     Event::Message(message) => {
-                        drop(self.held.insert((reader, number_of(&message.from), message.seq), now))
+                        _ = self.held.insert((reader, number_of(&message.from), message.seq), now)
                     }
                     Event::Gap { from, first, last } => {
                         let long_ago =
@@ -263,9 +267,14 @@ impl Run {
                     tally.2 += 1;
                     (*first, *last)
                 }
-                Event::Message(_) | Event::Gap { .. } => continue,
+                Event::Message(_) | Event::Gap { .. } | Event::Lowered { .. } => continue,
                 other => panic!("home{reader}: {other:?}"),
             };
+            // What a writer repeats for a joiner that it heard of late may be reported after later messages.
+            let repeated = !self.written[writer][&first].readers.contains(&reader);
+            if repeated && frontier.is_some_and(|frontier| last <= frontier) && matches!(event, Event::Gap { .. }) {
+                continue;
+            }
             assert!(frontier.is_none_or(|frontier| first == frontier + 1), "{}: {first} is out of order", context());
             frontier = Some(last);
         }

@@ -212,3 +212,69 @@ fn a_group_of_200_is_cheap_to_change_and_to_keep() {
     );
     assert!(join <= 5 && removal <= 5 && daily < 1_000_000);
 }
+
+#[test]
+fn no_member_can_write_as_another() {
+    let mut world = World::group(3);
+    // All that home 1 has, shared keys and place in the roster included, but home 2's own keys.
+    let forger = world.homes[1].disk.with_identity_of(&world.homes[2].disk);
+    let forger = world.add_home(forger);
+    world.send(forger, &["forged"]);
+    world.run(MINUTE);
+    world.send(1, &["genuine"]);
+    assert!(world.sent.iter().any(|sent| sent.by == forger));
+    assert_eq!((world.inbox(0), world.inbox(1)), (vec!["genuine".to_owned()], vec!["genuine".to_owned()]));
+}
+
+#[test]
+fn a_writer_that_hears_of_a_join_late_repeats_for_the_joiner_what_it_wrote_since() {
+    let mut world = unjoined(4);
+    world.enrol(1, Role::Member);
+    world.send(1, &["before"]);
+    world.move_to(1, Place::Partitioned);
+    world.enrol(2, Role::Member);
+    let large = "x".repeat(200_000);
+    world.send(1, &["after one join", &large]);
+    world.enrol(3, Role::Member);
+    world.send(1, &["after both"]);
+    world.move_to(1, Place::Connected);
+    world.run(SECOND);
+    world.send(1, &["last"]);
+    world.run(MINUTE);
+    let all = ["before", "after one join", &large, "after both", "last"];
+    assert!(world.inbox(0) == all && world.inbox(1) == all && world.inbox(2) == all[1..] && world.inbox(3) == all[3..]);
+    assert!(matches!(world.events(3, "ops").next(), Some(Event::Message(message)) if message.seq == 4));
+    assert_eq!(world.status(1).progress, Progress { queued: 5, stored: 5, delivered: 5 });
+}
+
+#[test]
+fn a_removal_closes_the_invite_that_admitted_the_member_and_reports_its_lost_messages() {
+    let mut world = unjoined(4);
+    world.enrol(1, Role::Member);
+    let invite = world.invite(InviteOptions { uses: 5, ..InviteOptions::default() });
+    assert_eq!(outcome(&mut world, 2, &invite), joined());
+    world.move_to(1, Place::Offline);
+    world.send(2, &["last words"]);
+    world.run(SECOND);
+    world.pruned_before = world.time;
+    world.act(0, |engine, cx| engine.remove(cx, "ops", "home2")).unwrap();
+    assert_eq!(outcome(&mut world, 3, &invite), Err(Refusal::Revoked.into()));
+
+    world.move_to(0, Place::Offline);
+    world.move_to(1, Place::Connected);
+    world.run(MINUTE);
+    assert_eq!(world.inbox(1), ["gap 1-1"]);
+}
+
+#[test]
+fn a_member_that_missed_a_hundred_renewals_is_brought_along() {
+    let mut world = World::group(2);
+    world.move_to(1, Place::Offline);
+    (0..100).for_each(|_| world.change(0, Change { renew: true, ..Change::default() }));
+    world.send(0, &["text"]);
+    world.run(MINUTE);
+    world.pruned_before = world.time;
+    world.move_to(1, Place::Connected);
+    world.run(MINUTE);
+    assert_eq!(world.inbox(1), ["text"]);
+}

@@ -65,3 +65,25 @@ fn an_old_head_is_no_sign_of_life() {
     assert_eq!(world.show(0, delayed, Source::Relay), Ok(true));
     assert_eq!(world.inbox(0), ["silent home1"]);
 }
+
+#[test]
+fn catching_up_again_and_again_puts_off_no_alarm() {
+    let mut world = expecting(Expect::Heads);
+    world.move_to(1, Place::Offline);
+    for history in [History::Partial, History::Complete].repeat(160) {
+        let network = Network { reach: Reach::Store, history, ..Network::default() };
+        world.tell(0, network).unwrap();
+        world.run(SECOND);
+    }
+    assert_eq!(world.inbox(0), ["silent home1"]);
+}
+
+#[test]
+fn a_clock_that_lags_by_less_than_stores_allow_is_not_silence() {
+    let mut world = World::group(2);
+    world.homes[1].clock = -15_000;
+    let expectation = Expectation { every: Duration::from_secs(5), sign: Expect::Heads };
+    world.change(0, Change { expect: Some((None, Some(expectation))), ..Change::default() });
+    world.run(2 * MINUTE);
+    assert_eq!(world.inbox(0), [""; 0]);
+}

@@ -174,3 +174,20 @@ fn channels_of_a_group_have_their_own_logs_and_can_be_left_unread() {
     world.run(5 * SECOND);
     assert_eq!(world.inbox_of(2, "ops/critical"), ["fire"]);
 }
+
+#[test]
+fn short_visits_add_up_to_the_wait_for_a_gap() {
+    let mut world = World::group(2);
+    miss(&mut world, 0, 1, &["lost"]);
+    world.send(0, &["last"]);
+    world.move_to(0, Place::Offline);
+    for visit in 1..=4 {
+        assert_eq!(world.inbox(1), [""; 0], "before visit {visit}");
+        world.restart(1);
+        world.move_to(1, Place::Connected);
+        world.run(9 * SECOND);
+        world.move_to(1, Place::Offline);
+        world.run(HOUR);
+    }
+    assert_eq!(world.inbox(1), ["gap 1-1", "last"]);
+}

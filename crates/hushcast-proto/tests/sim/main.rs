@@ -11,4 +11,5 @@ mod liveness;
 mod logs;
 mod privacy;
 mod restores;
+mod topics;
 mod world;

@@ -107,3 +107,20 @@ fn a_restored_owner_gets_its_roster_back_and_goes_on_admitting() {
         assert_eq!((world.status(home).members.len(), world.inbox(home)), (4, vec!["hello".to_owned()]));
     }
 }
+
+#[test]
+fn an_old_copy_of_an_owner_that_changes_the_roster_blindly_is_stopped_and_leaks_nothing() {
+    let mut world = World::group(2);
+    let backup = world.homes[0].disk.clone();
+    world.create("ops/public", Kind::Group, Change::default());
+    world.run(SECOND);
+    world.move_to(0, Place::Offline);
+    world.restore(0, &backup);
+    world.create("ops/secret", Kind::Group, Change::default());
+    world.send_to(0, "ops/secret", "secret").unwrap();
+    world.move_to(0, Place::Connected);
+    world.run(MINUTE);
+    assert_eq!(world.inbox_of(1, "ops/public"), ["gap 1-1"]);
+    assert_eq!((world.inbox(0), world.inbox(1)), (vec!["fork home0".to_owned()], vec!["fork home0".to_owned()]));
+    assert_eq!(world.send_to(0, "ops", "text"), Err(Error::Split("ops".into())));
+}

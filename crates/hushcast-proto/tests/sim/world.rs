@@ -48,6 +48,8 @@ pub struct Home {
     pub clock: i64,
     pub light: bool,
     pub received_bytes: usize,
+    /// The named topics that it subscribes to.
+    meshes: BTreeSet<Topic>,
     life: u32,
     wake: Option<u64>,
     fetch_at: Option<u64>,
@@ -70,6 +72,8 @@ pub struct World {
     pub sent: Vec<Rc<Sent>>,
     /// The store has dropped what was published before this time.
     pub pruned_before: u64,
+    /// The relays and the store volunteer for this many buckets' named topics.
+    pub volunteered: u32,
     agenda: BTreeMap<(u64, u64), (usize, Happening)>,
     entries: u64,
 }
@@ -87,6 +91,7 @@ impl World {
             faults: Faults::default(),
             sent: Vec::new(),
             pruned_before: 0,
+            volunteered: 0,
             agenda: BTreeMap::new(),
             entries: 0,
         };
@@ -117,6 +122,7 @@ impl World {
             clock: 0,
             light: false,
             received_bytes: 0,
+            meshes: BTreeSet::new(),
             life: 0,
             wake: None,
             fetch_at: None,
@@ -134,6 +140,10 @@ impl World {
         Now { wall: self.true_time() + self.homes[home].clock, steady: self.time }
     }
 
+    fn volunteered_topics(&self) -> impl Iterator<Item = Topic> {
+        (0..self.volunteered).map(Topic::of_bucket)
+    }
+
     fn plan(&mut self, at: u64, home: usize, happening: Happening) {
         self.entries += 1;
         self.agenda.insert((at, self.entries), (home, happening));
@@ -146,7 +156,12 @@ impl World {
         act: impl FnOnce(&mut Engine, &mut Context) -> Result<T, Error>,
     ) -> Result<T, Error> {
         let now = self.now(home);
+        let place = self.homes[home].place;
+        let neighbours = self.homes.iter().enumerate().filter(|(other, state)| *other != home && state.place == place);
+        let meshes =
+            neighbours.flat_map(|(_, state)| state.meshes.iter().copied()).chain(self.volunteered_topics()).collect();
         let Home { disk, engine, .. } = &mut self.homes[home];
+        engine.handle_meshes(meshes);
         let mut cx = Context { storage: disk, rng: &mut self.rng, now };
         let result = act(engine, &mut cx);
         let polled = match &result {
@@ -205,6 +220,13 @@ impl World {
         self.plan_fetch(home, 10);
     }
 
+    pub fn tell(&mut self, home: usize, network: Network) -> Result<(), Error> {
+        self.act(home, |engine, cx| {
+            engine.handle_network(cx, network);
+            Ok(())
+        })
+    }
+
     fn network(&self, home: usize, history: History) -> Network {
         let reach = match self.homes[home].place {
             Place::Connected => Reach::Store,
@@ -233,6 +255,9 @@ impl World {
             self.plan(at.max(self.time), home, Happening::Wake);
         }
         self.homes[home].wake = actions.wake;
+        if let Some(meshes) = actions.meshes {
+            self.homes[home].meshes = meshes;
+        }
         actions.publish.into_iter().for_each(|publish| self.publish(home, publish));
     }
 
@@ -241,7 +266,8 @@ impl World {
         let place = self.homes[home].place;
         assert_ne!(place, Place::Offline);
         let timely = (publish.timestamp - self.true_time()).abs() <= STORE_TOLERANCE;
-        let stored = place == Place::Connected && timely && !self.rng.random_bool(loss);
+        let relayed = !publish.named || self.volunteered_topics().any(|topic| topic == publish.topic);
+        let stored = place == Place::Connected && timely && relayed && !self.rng.random_bool(loss);
         let outcome = if stored { Outcome::Stored } else { Outcome::Unconfirmed };
         self.plan(self.time + 20, home, Happening::Land(self.homes[home].life, publish.ticket, outcome));
 
@@ -279,7 +305,10 @@ impl World {
         if state.place == Place::Offline {
             return;
         }
-        let topic = self.sent[number].publish.topic;
+        let Publish { topic, named, .. } = self.sent[number].publish;
+        if named && !state.meshes.contains(&topic) {
+            return self.plan_fetch(home, FETCH_INTERVAL);
+        }
         let mut subscribed = |time| state.engine.interest(time, time).is_some_and(|it| it.topics.contains(&topic));
         let source = match state.light {
             false => Source::Relay,
@@ -315,11 +344,7 @@ impl World {
         }
         let network = self.network(home, History::Complete);
         let again = self.homes[home].fetch_at.is_some_and(|at| at <= self.time + 10);
-        self.act(home, |engine, cx| {
-            Ok(if !again {
-                engine.handle_network(cx, network)
-            })
-        })
+        if again { Ok(()) } else { self.tell(home, network) }
     }
 
     pub fn run(&mut self, duration: u64) {
@@ -329,7 +354,10 @@ impl World {
             self.time = at;
             let state = &mut self.homes[home];
             let _crashed = match happening {
-                Happening::Arrive(number) => Ok(self.arrive(home, number)),
+                Happening::Arrive(number) => {
+                    self.arrive(home, number);
+                    Ok(())
+                }
                 Happening::Land(life, ticket, outcome) if life == state.life => {
                     self.act(home, |engine, cx| Ok(engine.handle_outcome(cx, ticket, outcome)?))
                 }

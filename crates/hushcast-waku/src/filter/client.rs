@@ -292,7 +292,7 @@ impl Client {
         let message = WakuMessage::try_from(push.message?).ok()?;
         let shard = shard_of(self.cluster, &push.pubsub_topic)?;
         let topic = FilterTopic { shard, content_topic: message.content_topic.clone() };
-        let received = Arc::new(Received { shard, hash: message.hash(&push.pubsub_topic), message });
+        let received = Arc::new(Received { shard: Some(shard), hash: message.hash(&push.pubsub_topic), message });
 
         // Held throughout, so that copies from several service nodes cannot overtake each other.
         let readers = lock(&self.readers);

@@ -42,6 +42,9 @@ pub enum PublishError {
     /// No peer relays the shard, and this node's store did not take the message.
     #[error("no connected peer relays shard {0}, and this node did not store the message")]
     NoPeers(u16),
+    /// The same, on a named topic.
+    #[error("no connected peer relays the named topic, and this node did not store the message")]
+    NoMesh,
     /// The encoded message is over the network's limit.
     #[error("the message takes {size} bytes, and the network carries at most {limit}")]
     TooLarge {
@@ -87,13 +90,14 @@ pub(crate) struct Relay {
     pub archiver: Option<Archiver>,
     pub filter: Option<Arc<filter::Server>>,
     pub metrics: RelayMetrics,
-    /// The relayed shards, by pubsub topic.
-    shards: Mutex<HashMap<Arc<str>, u16>>,
+    /// The relayed pubsub topics, and the shard of each that is not a named one.
+    shards: Mutex<HashMap<Arc<str>, Option<u16>>>,
 }
 
 impl Relay {
     pub(crate) fn new(config: &Config, net: Net, archiver: Option<Archiver>) -> Self {
-        let by_topic = |&shard| (pubsub_topic(config.cluster, shard).into(), shard);
+        let by_topic = |&shard| (pubsub_topic(config.cluster, shard).into(), Some(shard));
+        let named = config.named_topics.iter().map(|topic| (topic.as_str().into(), None));
         Self {
             net,
             clock: Clock::default(),
@@ -104,18 +108,18 @@ impl Relay {
             archiver,
             filter: config.filter_server.clone().filter(|_| !config.shards.is_empty()).map(filter::Server::new),
             metrics: RelayMetrics::default(),
-            shards: Mutex::new(config.shards.iter().map(by_topic).collect()),
+            shards: Mutex::new(config.shards.iter().map(by_topic).chain(named).collect()),
         }
     }
 
     /// The shard of a pubsub topic, if this node relays it.
     pub(crate) fn relayed_shard(&self, topic: &str) -> Option<u16> {
-        lock(&self.shards).get(topic).copied()
+        lock(&self.shards).get(topic).copied().flatten()
     }
 
     /// The relayed shards, in order.
     pub(crate) fn shards(&self) -> Vec<u16> {
-        let mut shards: Vec<_> = lock(&self.shards).values().copied().collect();
+        let mut shards: Vec<_> = lock(&self.shards).values().copied().flatten().collect();
         shards.sort_unstable();
         shards
     }
@@ -123,7 +127,10 @@ impl Relay {
     /// Starts or stops relaying a shard.
     #[cfg(feature = "rest")]
     pub(crate) async fn set_relayed(&self, shard: u16, relayed: bool) {
-        let topic = pubsub_topic(self.cluster, shard);
+        self.set_topic(pubsub_topic(self.cluster, shard), Some(shard), relayed).await;
+    }
+
+    pub(crate) async fn set_topic(&self, topic: String, shard: Option<u16>, relayed: bool) {
         if relayed {
             lock(&self.shards).insert(topic.as_str().into(), shard);
             self.net.subscribe(topic, params::topic_scoring()).await;
@@ -163,10 +170,19 @@ impl Relay {
         if size > self.size_limit() { Verdict::Ignore } else { Verdict::Forward }
     }
 
-    pub(crate) fn prepare(&self, shard: u16, mut message: WakuMessage) -> Result<Prepared, PublishError> {
+    pub(crate) fn prepare(&self, shard: u16, message: WakuMessage) -> Result<Prepared, PublishError> {
         if shard >= MAX_SHARDS {
             return Err(PublishError::NoSuchShard(shard));
         }
+        self.prepare_on(pubsub_topic(self.cluster, shard).into(), Some(shard), message)
+    }
+
+    pub(crate) fn prepare_on(
+        &self,
+        topic: Arc<str>,
+        shard: Option<u16>,
+        mut message: WakuMessage,
+    ) -> Result<Prepared, PublishError> {
         if let Some(meta) = message.meta.as_ref().filter(|meta| meta.len() > MAX_META) {
             return Err(PublishError::MetaTooLong(meta.len()));
         }
@@ -176,7 +192,6 @@ impl Relay {
         if size > limit {
             return Err(PublishError::TooLarge { size, limit });
         }
-        let topic: Arc<str> = pubsub_topic(self.cluster, shard).into();
         let received = Received { shard, hash: message.hash(&topic), message };
         Ok(Prepared { topic, received, wire })
     }
@@ -187,7 +202,12 @@ impl Relay {
         message: WakuMessage,
         origin: Origin,
     ) -> Result<Published, PublishError> {
-        let Prepared { topic, received, wire } = self.prepare(shard, message)?;
+        self.send(self.prepare(shard, message)?, origin).await
+    }
+
+    pub(crate) async fn send(&self, prepared: Prepared, origin: Origin) -> Result<Published, PublishError> {
+        let Prepared { topic, received, wire } = prepared;
+        let shard = received.shard;
         if let Some(relief) = self.archiver.as_ref().and_then(Archiver::backpressure) {
             relief.await;
         }
@@ -203,7 +223,7 @@ impl Relay {
             self.accept(topic, received, size, origin)
         };
         if sent.peers == 0 && !stored {
-            return Err(PublishError::NoPeers(shard));
+            return Err(shard.map_or(PublishError::NoMesh, PublishError::NoPeers));
         }
         self.metrics.published.inc();
         Ok(Published { hash, peers: sent.peers })

@@ -36,7 +36,12 @@ pub(crate) fn gossip_config(config: &Config) -> Result<GossipConfig, ConfigBuild
         .prune_backoff(60 * SECOND)
         .unsubscribe_backoff(5 * SECOND)
         .build()?;
-    let topics: Vec<_> = config.shards.iter().map(|&shard| pubsub_topic(config.cluster, shard)).collect();
+    let topics: Vec<_> = config
+        .shards
+        .iter()
+        .map(|&shard| pubsub_topic(config.cluster, shard))
+        .chain(config.named_topics.clone())
+        .collect();
     let scoring = PeerScoreParams {
         topics: topics.iter().map(|topic| (TopicHash::from_raw(topic), topic_scoring())).collect(),
         ip_colocation_factor_weight: config.colocation_limit.map_or(0.0, |_| -50.0),

@@ -105,7 +105,7 @@ impl Cache {
         let mut queues = lock(&self.queues);
         while let Some(delivery) = self.source.pop() {
             if let Delivery::Message(received) = delivery {
-                queues.push(&Key::Shard(received.shard), &received);
+                received.shard.into_iter().for_each(|shard| queues.push(&Key::Shard(shard), &received));
                 queues.push(&Key::ContentTopic(received.message.content_topic.clone()), &received);
             }
         }

@@ -48,7 +48,7 @@ pub(super) fn record(number: i64, size: usize) -> Record {
         ..Default::default()
     };
     let pubsub_topic: Arc<str> = format!("pubsub{}", number % 2).into();
-    let received = Arc::new(Received { shard: 0, hash: message.hash(&pubsub_topic), message });
+    let received = Arc::new(Received { shard: Some(0), hash: message.hash(&pubsub_topic), message });
     Record { pubsub_topic, received }
 }
 
@@ -162,7 +162,7 @@ pub(super) fn awkward_messages_are_kept_and_an_unknown_cursor_is_refused(archive
     for (content_topic, timestamp) in [("", i64::MIN), ("nul\0'é", 0), (&long, i64::MAX)] {
         let (content_topic, timestamp) = (content_topic.to_owned(), Some(timestamp));
         let message = WakuMessage { content_topic, timestamp, version: Some(u32::MAX), ..Default::default() };
-        let received = Arc::new(Received { shard: 0, hash: message.hash(""), message: message.clone() });
+        let received = Arc::new(Received { shard: Some(0), hash: message.hash(""), message: message.clone() });
         let twice = [(); 2].map(|()| Record { pubsub_topic: "".into(), received: received.clone() });
         archive.insert(&twice).unwrap();
         let content_topics = vec![message.content_topic.clone()];

@@ -1,8 +1,8 @@
 //! From the relay and the stores to the engine.
 
-use std::collections::HashMap;
+use std::time::Duration;
 
-use hushcast_proto::{Context, Engine, Source, Timestamp};
+use hushcast_proto::{CLOCK_SKEW, Context, Engine, Source, Timestamp};
 use hushcast_waku::{Delivery, MessageHash, PeerId, WakuMessage};
 use tokio::time::Instant;
 
@@ -11,33 +11,11 @@ use super::stores::Running;
 use super::{Carrier, millis};
 use crate::db::{Db, Stored};
 
-const REMEMBERED_STRANGERS: usize = 50_000;
-/// A store's progress that lies further ahead than this was recorded under a wrong clock.
-const WILD: Timestamp = 2 * 24 * 3600 * 1000;
-
-/// Recent envelopes that were not ours. They never reach the disk.
-#[derive(Default)]
-pub(super) struct Strangers {
-    new: HashMap<MessageHash, Timestamp>,
-    old: HashMap<MessageHash, Timestamp>,
-}
-
-impl Strangers {
-    fn insert(&mut self, hash: MessageHash, time: Timestamp) {
-        if self.new.len() == REMEMBERED_STRANGERS {
-            self.old = std::mem::take(&mut self.new);
-        }
-        self.new.insert(hash, time);
-    }
-
-    fn time_of(&self, hash: &MessageHash) -> Option<Timestamp> {
-        self.new.get(hash).or_else(|| self.old.get(hash)).copied()
-    }
-
-    fn forget_since(&mut self, since: Timestamp) {
-        [&mut self.new, &mut self.old].into_iter().for_each(|known| known.retain(|_, time| *time < since));
-    }
-}
+/// Progress that lies in the future was recorded under a fast clock, ours or the store's. The store is
+/// then read again from this long ago.
+const REREAD: Timestamp = 2 * 24 * 3600 * 1000;
+/// How often a long pass records its progress.
+const SAVE_INTERVAL: Duration = Duration::from_millis(500);
 
 impl Carrier {
     pub(super) fn handle_live(&mut self, delivery: Delivery, engine: &mut Engine, db: &mut Db) -> Stored<()> {
@@ -68,36 +46,36 @@ impl Carrier {
         db: &mut Db,
     ) -> Stored<bool> {
         let (now, timestamp) = (self.clock.now(), millis(message));
-        if !engine.recognises(now.wall, timestamp, &message.payload) {
-            if source == Source::Request || message.content_topic.starts_with("/hushcast/") {
-                self.strangers.insert(*hash, timestamp);
-            }
+        if source == Source::Request || message.content_topic.starts_with("/hushcast/") {
+            self.seen.insert(*hash, timestamp);
+        }
+        let payload = &message.payload;
+        if !engine.recognises(now.wall, timestamp, payload) || db.has_envelope(payload)? {
             return Ok(false);
         }
-        if db.envelope_time(hash)?.is_some() {
-            return Ok(false);
+        let cx = &mut Context { storage: db, rng: &mut rand::rng(), now };
+        let dealt_with = engine.handle_envelope(cx, source, timestamp, payload)?;
+        if dealt_with {
+            db.keep_envelope(payload, hash, timestamp)?;
         }
-        let ours = engine.handle_envelope(
-            &mut Context { storage: db, rng: &mut rand::rng(), now },
-            source,
-            timestamp,
-            &message.payload,
-        )?;
-        match ours {
-            true => db.keep_envelope(hash, timestamp)?,
-            false => self.strangers.insert(*hash, timestamp),
-        }
-        Ok(ours)
+        Ok(dealt_with)
     }
 
     pub(super) fn start_pass(&mut self, store: PeerId, db: &Db) -> Stored<()> {
         let now = self.clock.now().wall;
-        let from =
-            db.fetched_until(store)?.map_or(0, |fetched| if fetched > now + WILD { now - WILD } else { fetched });
+        let from = db
+            .fetched_until(store)?
+            .map_or(0, |fetched| if fetched > now + CLOCK_SKEW { now - REREAD } else { fetched });
         self.passes += 1;
         let pass = Pass { node: self.node.clone(), store, number: self.passes, news: self.reports.clone() };
         let task = self.runtime.spawn(pass.run(from)).abort_handle();
-        let running = Running { number: self.passes, task, ceiling: Timestamp::MAX, round: self.stores.round };
+        let running = Running {
+            number: self.passes,
+            task,
+            ceiling: Timestamp::MAX,
+            round: self.stores.round,
+            saved_at: Instant::now(),
+        };
         if let Some(state) = self.stores.stores.get_mut(&store) {
             (state.running, state.through) = (Some(running), Some(from).filter(|&from| from > 0));
         }
@@ -113,11 +91,9 @@ impl Carrier {
         db: &mut Db,
     ) -> Stored<()> {
         let Some(state) = self.stores.stores.get_mut(&store) else { return Ok(()) };
-        let Some(ceiling) =
-            state.running.as_ref().filter(|running| running.number == number).map(|running| running.ceiling)
-        else {
+        if state.running.as_ref().is_none_or(|running| running.number != number) {
             return Ok(());
-        };
+        }
         state.answered_at = Instant::now();
         match step {
             Step::Plan(from, answer) => {
@@ -128,9 +104,7 @@ impl Carrier {
                 }));
             }
             Step::Sift(hashes, answer) => {
-                let known = hashes.iter().map(|hash| {
-                    self.strangers.time_of(hash).map_or_else(|| db.envelope_time(hash), |time| Ok(Some(time)))
-                });
+                let known = hashes.iter().map(|hash| self.seen.time_of(hash, db));
                 let _called_off = answer.send(known.collect::<Stored<_>>()?);
             }
             Step::Found(envelopes, through) => {
@@ -143,15 +117,12 @@ impl Carrier {
                     state.fruitful_at = Instant::now();
                 }
                 state.through = state.through.max(through);
-                // Strangers' envelopes alone write nothing until the pass ends.
-                if let Some(through) = state.through.filter(|_| fruitful) {
-                    db.set_fetched(store, through.min(ceiling))?;
+                if state.running.as_ref().is_some_and(|running| running.saved_at.elapsed() > SAVE_INTERVAL) {
+                    self.save_progress(store, db)?;
                 }
             }
             Step::Ended(result) => {
-                if let Some(through) = state.through {
-                    db.set_fetched(store, through.min(ceiling))?;
-                }
+                self.save_progress(store, db)?;
                 if let Err(error) = &result {
                     tracing::debug!(%store, error, "could not read a store");
                 }
@@ -161,9 +132,20 @@ impl Carrier {
         Ok(())
     }
 
+    fn save_progress(&mut self, store: PeerId, db: &Db) -> Stored<()> {
+        let state = self.stores.stores.get_mut(&store);
+        let Some((running, through)) = state.and_then(|state| state.running.as_mut().zip(state.through)) else {
+            return Ok(());
+        };
+        running.saved_at = Instant::now();
+        let fetched = through.min(running.ceiling).min(self.clock.now().wall);
+        self.seen.save(fetched, db)?;
+        db.set_fetched(store, fetched)
+    }
+
     /// The engine has keys now that it lacked when envelopes from `since` on went by.
     pub(super) fn refetch(&mut self, since: Timestamp, db: &Db) -> Stored<()> {
-        self.strangers.forget_since(since);
+        self.seen.forget_since(since, db)?;
         for running in self.stores.stores.values_mut().filter_map(|store| store.running.as_mut()) {
             running.ceiling = running.ceiling.min(since);
         }

@@ -5,15 +5,17 @@ mod clock;
 mod fetch;
 mod inbound;
 mod light;
+mod named;
 mod peers;
 mod publish;
 mod report;
+mod seen;
 mod stores;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::time::Duration;
 
-use hushcast_proto::{Context, Engine, History, Network, Outcome, Publish, Reach, Timestamp};
+use hushcast_proto::{Context, Engine, History, Network, Outcome, Publish, Reach, Timestamp, Topic};
 use hushcast_waku::{Delivery, Node, Peer, PeerId, Subscription, WakuMessage};
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, watch};
@@ -22,10 +24,10 @@ use tokio::time::{Instant, timeout};
 use self::clock::Clock;
 pub(crate) use self::clock::system_time;
 pub(crate) use self::fetch::query;
-use self::inbound::Strangers;
 use self::light::Light;
 pub(crate) use self::publish::publish;
 use self::publish::{Absence, Landing, Outgoing};
+use self::seen::Seen;
 use self::stores::Stores;
 use crate::db::{Db, Remembered, Stored};
 use crate::directory::Directory;
@@ -41,8 +43,6 @@ const BATCH_BYTES: usize = 4 << 20;
 const DIALLING: Duration = Duration::from_secs(5);
 const CLOCK_TIMEOUT: Duration = Duration::from_secs(2);
 const CLOCK_INTERVAL: Duration = Duration::from_secs(60);
-/// A process that has run this long is no passing command, and does the home's chores.
-const LASTING: Duration = Duration::from_secs(60);
 
 pub(crate) enum News {
     Live(Delivery),
@@ -67,7 +67,6 @@ pub(crate) struct Carrier {
     /// The home has changed networks, so the node is started again after the commit.
     moving: bool,
     pub(crate) clock: Clock,
-    started: Instant,
 
     node: Node,
     nodes: watch::Sender<Node>,
@@ -82,10 +81,15 @@ pub(crate) struct Carrier {
     reports: mpsc::Sender<News>,
     publisher: mpsc::Sender<Vec<Outgoing>>,
     sealed: Vec<Outgoing>,
+    /// The named topics that this node relays for its own channels, and those that it is to after the commit.
+    joined: BTreeSet<Topic>,
+    to_join: Option<BTreeSet<Topic>>,
+    /// The engine has yet to be told which named topics the peers relay.
+    peers_changed: bool,
 
     stores: Stores,
     passes: u64,
-    strangers: Strangers,
+    seen: Seen,
     /// The session in which each named peer was last asked the time, when, and whether it has yet to say.
     timekeepers: BTreeMap<PeerId, (u64, Instant, bool)>,
     /// What the engine was last told.
@@ -113,7 +117,6 @@ impl Carrier {
             remembered,
             moving: false,
             clock: Clock::new(),
-            started: Instant::now(),
             nodes: watch::Sender::new(node.clone()),
             peers: Vec::new(),
             peer_changes: node.peers(),
@@ -124,9 +127,12 @@ impl Carrier {
             reports,
             publisher: mpsc::channel(1).0,
             sealed: Vec::new(),
+            joined: BTreeSet::new(),
+            to_join: None,
+            peers_changed: true,
             stores: Stores::new(node.peer_id()),
             passes: 0,
-            strangers: Strangers::default(),
+            seen: Seen::default(),
             timekeepers: BTreeMap::new(),
             told: Network::default(),
             caught_up_at: None,
@@ -148,7 +154,8 @@ impl Carrier {
         self.peer_changes = self.node.peers();
         self.stores = Stores::new(self.node.peer_id());
         self.timekeepers.clear();
-        self.strangers = Strangers::default();
+        self.seen = Seen::default();
+        self.to_join = Some(BTreeSet::new());
         self.sealed.clear();
         self.light = None;
         (self.live, self.told, self.caught_up_at) = (None, Network::default(), None);
@@ -177,8 +184,9 @@ impl Carrier {
         self.options.serve.is_some()
     }
 
-    pub(crate) fn is_lasting(&self) -> bool {
-        self.is_serving() || self.started.elapsed() > LASTING
+    /// Whether the stores have been read to the end since the last absence.
+    pub(crate) fn is_current(&self) -> bool {
+        self.told.reach > Reach::Nowhere && self.told.history == History::Complete
     }
 
     /// Whether envelopes can leave now.
@@ -252,6 +260,7 @@ impl Carrier {
 
     fn follow_peers(&mut self) {
         self.peers = self.peer_changes.borrow_and_update().clone();
+        self.peers_changed = true;
         let archive = !self.remembered.light && self.options.serve.as_ref().is_some_and(|serve| serve.store.is_some());
         self.stores.follow(&self.peers, archive);
     }
@@ -342,11 +351,15 @@ impl Carrier {
 
         let mut cx = Context { storage: db, rng: &mut rand::rng(), now: self.clock.now() };
         engine.handle_network(&mut cx, self.told);
+        if !engine.is_empty() && std::mem::take(&mut self.peers_changed) {
+            engine.handle_meshes(self.meshes());
+        }
         for channel in self.announced.iter().filter(|_| returning) {
             engine.announce(&mut cx, channel.as_deref());
         }
         let actions = engine.poll(&mut cx)?;
         self.seal_for_waku(actions.publish, db)?;
+        self.to_join = actions.meshes.or(self.to_join.take());
         if let Some(since) = actions.refetch {
             self.refetch(since, db)?;
             self.told.history = self.told.history.min(History::Partial);
@@ -366,7 +379,8 @@ impl Carrier {
         // nwaku keeps a node that has just restarted out of its mesh for a minute.
         let feeds_us = |peer: &Peer| if self.told.light { peer.filter } else { peer.clock || !peer.mesh.is_empty() };
         let unmeshed = !self.peers.iter().any(feeds_us);
-        for (store, due) in self.stores.schedule(eager || unmeshed) {
+        // Where a pass starts and ends depends on the time, so it waits until that is known.
+        for (store, due) in self.stores.schedule(eager || unmeshed).into_iter().filter(|_| !timeless) {
             if due <= Instant::now() {
                 self.start_pass(store, db)?;
             } else if !engine.is_empty() {
@@ -379,7 +393,7 @@ impl Carrier {
     /// Puts envelopes in Waku messages, and records them as seen in the transaction that sealed them.
     fn seal_for_waku(&mut self, envelopes: Vec<Publish>, db: &Db) -> Stored<()> {
         let slot = NANOS / envelopes.len().clamp(1, NANOS as usize) as i64;
-        for (order, Publish { ticket, topic, timestamp, payload }) in (0..).zip(envelopes) {
+        for (order, Publish { ticket, topic, named, timestamp, payload }) in (0..).zip(envelopes) {
             // Stores sort by timestamp. A plain count would keep the order too, but mark the sender.
             let within_the_millisecond = (order * slot + rand::random_range(0..slot)).min(NANOS - 1);
             let message = WakuMessage {
@@ -390,15 +404,21 @@ impl Carrier {
                 ..WakuMessage::default()
             };
             let shard = topic.shard(self.remembered.shard_count);
-            let hash = message.hash(&self.node.pubsub_topic(shard));
-            db.keep_envelope(&hash, timestamp)?;
-            self.sealed.push(Outgoing { ticket, shard, hash, message });
+            let named = named.then(|| topic.pubsub_topic(self.remembered.cluster));
+            let hash = message.hash(&named.clone().unwrap_or_else(|| self.node.pubsub_topic(shard)));
+            db.keep_envelope(&message.payload, &hash, timestamp)?;
+            // Stores know that it is ours in any case, since it is read back from them.
+            db.keep_seen(&hash, timestamp)?;
+            self.sealed.push(Outgoing { ticket, shard, named, hash, message });
         }
         Ok(())
     }
 
     /// The transaction has committed, so its envelopes may leave.
     pub(crate) async fn release(&mut self) -> Result<(), Error> {
+        if let Some(wanted) = self.to_join.take() {
+            self.join_meshes(wanted).await;
+        }
         if !self.sealed.is_empty() {
             // The engine's window keeps far fewer batches under way than the queue holds.
             self.publisher.send(std::mem::take(&mut self.sealed)).await.map_err(|_| Error::Closed)?;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use hushcast_proto::{Rendezvous, Secret};
+use hushcast_proto::{Rendezvous, Secret, Topic};
 use hushcast_waku::multiaddr::Protocol;
 use hushcast_waku::{AddressError, Config, Multiaddr, Node, NodeKey, PeerId, Preset, StoreConfig};
 use tokio::runtime::Handle;
@@ -17,6 +17,7 @@ use crate::{ChannelError, DEFAULT_CLUSTER, DEFAULT_SHARD_COUNT, Error, Options};
 const OWN_ADDRESSES: usize = 5;
 /// A joiner names whatever an invite holds, so only a few discovered peers go in one.
 const DISCOVERED_ADDRESSES: usize = 3;
+const MOST_VOLUNTEERED: u32 = 1024;
 const MOST_SHARDS: u16 = 1024;
 
 fn peer_of(address: &Multiaddr) -> Option<PeerId> {
@@ -122,6 +123,13 @@ pub(super) async fn start_node(
         (config.certificate, config.limits) = (serve.certificate, serve.limits);
         config.key =
             serve.key.map_or_else(|| NodeKey::from_bytes(*remembered.node_key.expose()), Ok).map_err(Error::node)?;
+        if serve.volunteer > MOST_VOLUNTEERED {
+            return Err(
+                ChannelError::Setting(format!("a relay volunteers for at most {MOST_VOLUNTEERED} buckets")).into()
+            );
+        }
+        config.named_topics =
+            (0..serve.volunteer).map(|bucket| Topic::of_bucket(bucket).pubsub_topic(remembered.cluster)).collect();
         config.returning = !remembered.addresses.is_empty();
         (config.bind, config.announce) = (serve.bind, serve.announce);
         config.store = serve.store.map(|retention| StoreConfig {

@@ -23,6 +23,8 @@ const LIGHTPUSH_TIMEOUT: Duration = Duration::from_secs(5);
 pub(super) struct Outgoing {
     pub(super) ticket: Ticket,
     pub(super) shard: u16,
+    /// The pubsub topic to take in place of the shard.
+    pub(super) named: Option<String>,
     pub(super) hash: MessageHash,
     pub(super) message: WakuMessage,
 }
@@ -48,8 +50,12 @@ pub(super) async fn run(node: Node, mut queue: mpsc::Receiver<Vec<Outgoing>>, ne
         let to_confirm = to_confirm;
         while let Some(batch) = queue.recv().await {
             let (mut taken, mut failed) = (Vec::new(), Vec::new());
-            for Outgoing { ticket, shard, hash, message } in batch {
-                match publish(&node, shard, message).await {
+            for Outgoing { ticket, shard, named, hash, message } in batch {
+                let published = match named {
+                    Some(topic) => node.publish_named(&topic, message).await.is_ok(),
+                    None => publish(&node, shard, message).await,
+                };
+                match published {
                     true => taken.push((ticket, hash)),
                     false => failed.push(Landing { ticket, outcome: Outcome::Failed, absence: None }),
                 }

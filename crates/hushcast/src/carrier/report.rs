@@ -1,6 +1,8 @@
 //! The state of the network, in terms for a user.
 
-use hushcast_proto::{ChannelStatus, History, Reach};
+use crate::crowd::Census;
+use hushcast_proto::topic::CROWD_BUCKETS;
+use hushcast_proto::{ChannelStatus, Engine, History, Reach, Rotation, Timestamp, Topic};
 use hushcast_waku::Multiaddr;
 
 use super::publish::Absence;
@@ -9,6 +11,8 @@ use crate::Diagnosis;
 use crate::db::{Db, Stored};
 use crate::doctor::Examination;
 use crate::{Error, PeerStatus, Status};
+
+const HOUR: Timestamp = 3600 * 1000;
 
 impl Carrier {
     /// It knows no peer, and none can come to it.
@@ -72,7 +76,27 @@ impl Carrier {
         })
     }
 
-    pub(crate) fn examination(&self, db: &Db) -> Stored<Examination> {
+    pub(crate) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.runtime.spawn(task);
+    }
+
+    pub(crate) fn census(&self, channel: &str, engine: &mut Engine, db: &Db) -> Result<Census, Error> {
+        let (now, settings) = (self.clock.now().wall, engine.status(channel)?.topics);
+        let (topic, changes) = engine.topic(channel, now)?;
+        let since = if let Rotation::Window(window) = settings.rotation { window.start(now) } else { now - HOUR };
+        let cover: Vec<_> = (0..settings.buckets.get().min(CROWD_BUCKETS)).map(Topic::of_bucket).collect();
+        Ok(Census {
+            node: self.node.clone(),
+            stores: self.stores.stores.keys().copied().collect(),
+            cover: if cover.contains(&topic) && !self.remembered.light { cover } else { Vec::new() },
+            ours: db.envelopes_since(since)?,
+            topic,
+            changes,
+            since,
+        })
+    }
+
+    fn examination(&self, db: &Db) -> Stored<Examination> {
         let stores = self.stores.stores.keys().map(|&store| Ok((store, db.earliest_seen(store)?)));
         Ok(Examination {
             node: self.node.clone(),
@@ -86,17 +110,17 @@ impl Carrier {
     }
 
     /// Each store's oldest message is remembered, so that the next examination can tell if it has gone.
-    pub(crate) fn examine(&self, examination: Examination, done: impl FnOnce(Diagnosis) + Send + 'static) {
-        let reports = self.reports.clone();
-        self.runtime.spawn(async move {
+    pub(crate) fn examine(&self, db: &Db) -> Stored<impl Future<Output = Diagnosis> + use<>> {
+        let (examination, reports) = (self.examination(db)?, self.reports.clone());
+        Ok(async move {
             let diagnosis = examination.run().await;
             for store in &diagnosis.stores {
                 if let (Ok(id), Some(oldest)) = (store.peer_id.parse(), store.oldest) {
                     let _stopping = reports.send(News::Oldest(id, oldest)).await;
                 }
             }
-            done(diagnosis);
-        });
+            diagnosis
+        })
     }
 
     pub(crate) fn status(&self, fingerprint: String, channels: Vec<ChannelStatus>, joining: Vec<String>) -> Status {

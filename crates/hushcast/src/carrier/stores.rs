@@ -19,8 +19,10 @@ const SECOND_PASS: Duration = Duration::from_millis(1200);
 const EAGER_INTERVAL: Duration = Duration::from_millis(400);
 /// Once one store has been read, writing waits this much longer for the others…
 const STRAGGLERS: Duration = Duration::from_millis(250);
-/// …and the end of catch-up waits only for those that brought something new this recently.
-const FRUITFUL: Duration = Duration::from_secs(1);
+/// …and the end of catch-up this long for one that is silent, or has yet to connect.
+const SILENCE: Duration = Duration::from_secs(3);
+/// A store that pages on for this long with nothing for us may be doing so for ever.
+const FRUITLESS: Duration = Duration::from_secs(10);
 /// The longest that writing waits for any store, and that catch-up waits for a silent only one.
 const PATIENCE: Duration = Duration::from_secs(5);
 
@@ -37,6 +39,7 @@ pub(super) struct Running {
     /// Its progress may not be recorded past this, because a refetch came while it ran.
     pub(super) ceiling: Timestamp,
     pub(super) round: u64,
+    pub(super) saved_at: Instant,
 }
 
 impl Drop for Running {
@@ -68,11 +71,24 @@ pub(super) struct Stores {
     back_at: Instant,
     first_read: Option<Instant>,
     may_write: bool,
+    /// When this round began, and whether it has been complete.
+    round_at: Instant,
+    was_complete: bool,
 }
 
 impl Stores {
     pub(super) fn new(own: PeerId) -> Self {
-        Self { own, stores: BTreeMap::new(), round: 1, back_at: Instant::now(), first_read: None, may_write: false }
+        let now = Instant::now();
+        Self {
+            own,
+            stores: BTreeMap::new(),
+            round: 1,
+            back_at: now,
+            first_read: None,
+            may_write: false,
+            round_at: now,
+            was_complete: false,
+        }
     }
 
     /// Follows the connected peers. `archive` says whether this node has a store of its own.
@@ -96,7 +112,7 @@ impl Stores {
                     passes: 0,
                     ended_at: now,
                     answered_at: now,
-                    fruitful_at: now,
+                    fruitful_at: if named { now } else { self.round_at },
                     through: None,
                     error: None,
                 };
@@ -108,6 +124,7 @@ impl Stores {
     /// Every store is to be read again, from where it stands.
     pub(super) fn next_round(&mut self) {
         self.round += 1;
+        (self.round_at, self.was_complete) = (Instant::now(), false);
         for store in self.stores.values_mut().filter(|store| store.running.is_none()) {
             (store.answered_at, store.fruitful_at) = (Instant::now(), Instant::now());
         }
@@ -156,13 +173,15 @@ impl Stores {
             |id: &PeerId, store: &Store| *id != self.own && store.finished == self.round && store.error.is_none();
         let any_read = self.stores.iter().any(|(id, store)| read(id, store));
         let unfinished = self.stores.iter().filter(|(_, store)| store.finished < self.round);
-        let holds = unfinished.map(|(id, store)| match *id == self.own || store.named && !any_read {
-            true => store.answered_at + PATIENCE,
-            false => store.fruitful_at + FRUITFUL,
+        // Anyone can connect as a store, so those that we did not name cannot reopen a round.
+        let holds = unfinished.filter(|(_, store)| store.named || !self.was_complete).map(|(id, store)| {
+            let silent_at = store.answered_at + if any_read { SILENCE } else { PATIENCE };
+            let only_source = *id == self.own || store.named && !any_read;
+            if only_source { silent_at } else { silent_at.min(store.fruitful_at + FRUITLESS) }
         });
-        let dialling = dialling.map(|until| self.first_read.map_or(until, |read| until.min(read + FRUITFUL)));
+        let dialling = dialling.map(|until| self.first_read.map_or(until, |read| until.min(read + SILENCE)));
         let Some(complete_at) = holds.chain(dialling).max().filter(|&at| at > now) else {
-            self.may_write = true;
+            (self.may_write, self.was_complete) = (true, true);
             return (History::Complete, None);
         };
         let write_at = self.first_read.map_or(self.back_at + PATIENCE, |read| read + STRAGGLERS);

@@ -12,7 +12,7 @@ use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension, Params, Row,
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub(crate) use self::network::Remembered;
+pub(crate) use self::network::{Remembered, short_hash};
 use crate::Error;
 use crate::directory::{explain, install, private_file};
 
@@ -60,11 +60,29 @@ impl Db {
         install(&unfinished, path).map_err(|error| explain(path, error))
     }
 
-    /// Reads all of a file, to say whether it is a whole home.
-    pub(crate) fn verify(path: &Path) -> Result<(), String> {
+    /// Reads all of a backup's copy, to be sure that it is a whole home, and marks it as restored.
+    pub(crate) fn adopt_copy(path: &Path) -> Result<(), String> {
+        let connection = connect(path)?;
         let verdict: String =
-            connect(path)?.query_row("PRAGMA integrity_check(1)", [], |row| row.get(0)).map_err(describe)?;
-        if verdict == "ok" { Ok(()) } else { Err(format!("it is damaged ({verdict})")) }
+            connection.query_row("PRAGMA integrity_check(1)", [], |row| row.get(0)).map_err(describe)?;
+        if verdict != "ok" {
+            return Err(format!("it is damaged ({verdict})"));
+        }
+        connection.execute_batch("INSERT OR IGNORE INTO settings VALUES ('restored', x'')").map_err(describe)?;
+        connection.close().map_err(|(_, error)| describe(error))
+    }
+
+    /// It was restored, and has not caught up with the network since.
+    pub(crate) fn is_restored(&self) -> Stored<bool> {
+        Ok(self.find("SELECT 1 FROM settings WHERE name = 'restored'", [], |_| Ok(()))?.is_some())
+    }
+
+    pub(crate) fn forget_restore(&self) -> Stored<()> {
+        self.run("DELETE FROM settings WHERE name = 'restored'", []).map(drop)
+    }
+
+    pub(crate) fn pruned_at(&self) -> Stored<Timestamp> {
+        Ok(self.find("SELECT value FROM settings WHERE name = 'pruned'", [], |row| decode(row, 0))?.unwrap_or(0))
     }
 
     /// A transaction that writes nothing costs no I/O.
@@ -90,7 +108,11 @@ impl Db {
     pub(crate) fn prune(&mut self) -> Stored<bool> {
         self.run("DELETE FROM answers WHERE added < ?", [self.now - 7 * DAY])?;
         self.run("DELETE FROM envelopes WHERE timestamp < ?", [self.now - 9 * DAY])?;
-        self.age_inboxes()
+        let more = self.age_inboxes()?;
+        if !more {
+            self.run("REPLACE INTO settings VALUES ('pruned', ?)", [encode(&self.now)?])?;
+        }
+        Ok(more)
     }
 
     /// Empties the journal, where erased keys would linger. Not inside a transaction.

@@ -1,5 +1,8 @@
 //! What a home remembers of the network: its peers, and what it has already fetched.
 
+use std::collections::HashSet;
+
+use hushcast_proto::envelope::NAMETAG;
 use hushcast_proto::{Secret, Timestamp};
 use hushcast_waku::{MessageHash, PeerId};
 use serde::{Deserialize, Serialize};
@@ -7,6 +10,8 @@ use serde::{Deserialize, Serialize};
 use super::{Db, Stored, decode, encode};
 use crate::discovery::Search;
 
+/// Beyond one store's progress, for the others that are a little behind it.
+const SEEN_KEPT_FOR: Timestamp = 10 * 60 * 1000;
 /// Stores come and go with their ids. One that is forgotten is only listed again.
 const REMEMBERED_STORES: i64 = 256;
 
@@ -43,6 +48,7 @@ impl Db {
             let sql =
                 "DELETE FROM stores WHERE peer IN (SELECT peer FROM stores ORDER BY fetched DESC LIMIT -1 OFFSET ?)";
             self.run(sql, [REMEMBERED_STORES])?;
+            self.run("DELETE FROM seen WHERE timestamp < ?", [time - SEEN_KEPT_FOR])?;
         }
         Ok(())
     }
@@ -63,12 +69,41 @@ impl Db {
         self.run("UPDATE stores SET fetched = ?1 WHERE fetched > ?1", [time]).map(drop)
     }
 
-    /// The timestamp of an envelope that this home sent or opened.
-    pub(crate) fn envelope_time(&self, hash: &MessageHash) -> Stored<Option<Timestamp>> {
-        self.find("SELECT timestamp FROM envelopes WHERE hash = ?", [&hash.0[..16]], |row| row.get(0))
+    pub(crate) fn has_envelope(&self, payload: &[u8]) -> Stored<bool> {
+        Ok(self.find("SELECT 1 FROM envelopes WHERE nametag = ?", [payload.get(..NAMETAG)], |_| Ok(()))?.is_some())
     }
 
-    pub(crate) fn keep_envelope(&self, hash: &MessageHash, timestamp: Timestamp) -> Stored<()> {
-        self.run("INSERT OR IGNORE INTO envelopes VALUES (?, ?)", (&hash.0[..16], timestamp)).map(drop)
+    pub(crate) fn keep_envelope(&self, payload: &[u8], hash: &MessageHash, timestamp: Timestamp) -> Stored<()> {
+        self.run(
+            "INSERT OR IGNORE INTO envelopes VALUES (?, ?, ?)",
+            (payload.get(..NAMETAG), short_hash(hash), timestamp),
+        )
+        .map(drop)
     }
+
+    /// The short hashes of the envelopes that this home sent or opened.
+    pub(crate) fn envelopes_since(&self, since: Timestamp) -> Stored<HashSet<Vec<u8>>> {
+        let mut hashes = HashSet::new();
+        self.scan("SELECT hash FROM envelopes WHERE timestamp >= ?", [since], |row| {
+            hashes.insert(row.get(0)?);
+            Ok(true)
+        })?;
+        Ok(hashes)
+    }
+
+    pub(crate) fn seen_at(&self, hash: &MessageHash) -> Stored<Option<Timestamp>> {
+        self.find("SELECT timestamp FROM seen WHERE hash = ?", [short_hash(hash)], |row| row.get(0))
+    }
+
+    pub(crate) fn keep_seen(&self, hash: &MessageHash, timestamp: Timestamp) -> Stored<()> {
+        self.run("INSERT OR IGNORE INTO seen VALUES (?, ?)", (short_hash(hash), timestamp)).map(drop)
+    }
+
+    pub(crate) fn forget_seen(&self, since: Timestamp) -> Stored<()> {
+        self.run("DELETE FROM seen WHERE timestamp >= ?", [since]).map(drop)
+    }
+}
+
+pub(crate) fn short_hash(hash: &MessageHash) -> &[u8] {
+    &hash.0[..16]
 }

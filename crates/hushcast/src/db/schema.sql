@@ -29,14 +29,18 @@ CREATE TABLE consumers (
     PRIMARY KEY (inbox, name)
 ) STRICT, WITHOUT ROWID;
 
--- The node's key, network, peers and addresses.
+-- The node's key, network, peers and addresses; when the home was last pruned, and whether it was restored.
 CREATE TABLE settings (name TEXT PRIMARY KEY, value BLOB NOT NULL) STRICT, WITHOUT ROWID;
 
 -- The time up to which each store has been read, and the earliest timestamp ever seen in it.
 CREATE TABLE stores (peer BLOB PRIMARY KEY, fetched INTEGER NOT NULL, earliest INTEGER) STRICT, WITHOUT ROWID;
 
--- The Waku hashes of the envelopes that this home sent or opened, so that none is fetched again.
-CREATE TABLE envelopes (hash BLOB PRIMARY KEY, timestamp INTEGER NOT NULL) STRICT, WITHOUT ROWID;
+-- The envelopes that this home sent or opened, by nametag, so that none is acted on twice.
+CREATE TABLE envelopes (nametag BLOB PRIMARY KEY, hash BLOB NOT NULL, timestamp INTEGER NOT NULL) STRICT, WITHOUT ROWID;
+
+-- The Waku hashes that the next pass over a store will list again, whoever's envelopes they are.
+CREATE TABLE seen (hash BLOB PRIMARY KEY, timestamp INTEGER NOT NULL) STRICT, WITHOUT ROWID;
+CREATE INDEX seen_by_time ON seen (timestamp);
 
 -- Answers that a client may ask for again, because the process that gave them went away.
 CREATE TABLE answers (

@@ -82,7 +82,10 @@ impl Host {
                 let _ = started.send(Ok(worker.carrier.nodes()));
                 worker.run(calls, stop).await
             }
-            Err(error) => Ok(drop(started.send(Err(error)))),
+            Err(error) => {
+                let _ = started.send(Err(error));
+                Ok(())
+            }
         };
         let locks = Arc::new(locks);
         let held = locks.clone();

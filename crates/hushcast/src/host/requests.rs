@@ -1,5 +1,7 @@
 //! The one handler of every request.
 
+use futures::FutureExt;
+use futures::future::BoxFuture;
 use hushcast_proto::{Context, Engine, Error as ChannelError, Storage};
 use hushcast_waku::Multiaddr;
 
@@ -7,7 +9,6 @@ use super::Call;
 use super::waiting::{Condition, Waiter};
 use super::worker::Worker;
 use crate::db::Stored;
-use crate::doctor::Examination;
 use crate::request::{Answer, Reply, Request};
 use crate::{Error, Status};
 
@@ -15,7 +16,8 @@ enum Step {
     Reply(Reply),
     Wait(Condition),
     AfterCommit,
-    Examine(Box<Examination>),
+    /// Work on the network, which runs apart from the home's thread.
+    Task(BoxFuture<'static, Reply>),
 }
 
 const DONE: Step = Step::Reply(Reply::Done);
@@ -38,9 +40,7 @@ impl Worker {
             Ok(Step::Reply(reply)) => self.answers.push((answer, Ok(reply))),
             Ok(Step::Wait(condition)) => self.waiters.push(Waiter { condition, answer }),
             Ok(Step::AfterCommit) => self.backups.push((answer, request)),
-            Ok(Step::Examine(examination)) => self.carrier.examine(*examination, |diagnosis| {
-                let _gone = answer.send(Ok(Reply::Diagnosis(diagnosis)));
-            }),
+            Ok(Step::Task(task)) => self.carrier.spawn(async move { _ = answer.send(Ok(task.await)) }),
             Err(error) => {
                 self.answers.push((answer, Err(Error::clone(&error))));
                 if let Error::Channel(ChannelError::Storage(error)) = error {
@@ -59,6 +59,9 @@ impl Worker {
     }
 
     fn perform(&mut self, request: &Request) -> Result<Step, Error> {
+        if let Some(group) = request.decrees_in().filter(|_| self.restored) {
+            return Err(ChannelError::Behind(group.into()).into());
+        }
         Ok(match request {
             Request::Create { channel, new } => {
                 self.with_engine(|engine, cx| engine.create(cx, channel, new)).map(|()| DONE)?
@@ -118,7 +121,10 @@ impl Worker {
                 Step::Wait(Condition::Flushed)
             }
             Request::Status => Step::Reply(Reply::Status(Box::new(self.status()?))),
-            Request::Diagnose => Step::Examine(Box::new(self.carrier.examination(&self.db)?)),
+            Request::Diagnose => Step::Task(self.carrier.examine(&self.db)?.map(Reply::Diagnosis).boxed()),
+            Request::Crowd { channel } => {
+                Step::Task(self.carrier.census(channel, &mut self.engine, &self.db)?.run().map(Reply::Crowd).boxed())
+            }
             Request::AddPeer { address, cluster, shard_count } => {
                 let address = address.parse().map_err(Error::node)?;
                 self.carrier.check_peer(&address)?;

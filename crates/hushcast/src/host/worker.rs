@@ -36,6 +36,8 @@ pub(super) struct Worker {
     /// They cannot run inside a transaction.
     pub(super) backups: Vec<(oneshot::Sender<Answer>, Arc<Request>)>,
     pub(super) stepping_aside: bool,
+    /// It may lack its own latest changes to a roster, so it makes no new ones.
+    pub(super) restored: bool,
     wake: Option<Instant>,
     prune_at: Instant,
     /// Why the last transaction failed, until one that writes succeeds.
@@ -48,6 +50,8 @@ impl Worker {
         db.begin(0)?;
         let carrier = Carrier::start(&db, directory, options, runtime).await?;
         let engine = Engine::open(&mut Context { storage: &mut db, rng: &mut rand::rng(), now: carrier.clock.now() })?;
+        let since_pruned = Duration::from_millis(carrier.clock.now().wall.abs_diff(db.pruned_at()?));
+        let restored = db.is_restored()?;
         db.commit()?;
         Ok(Self {
             db,
@@ -58,7 +62,8 @@ impl Worker {
             backups: Vec::new(),
             stepping_aside: false,
             wake: Some(Instant::now()),
-            prune_at: Instant::now(),
+            prune_at: Instant::now() + PRUNE_INTERVAL.saturating_sub(since_pruned),
+            restored,
             failure: None,
         })
     }
@@ -135,7 +140,7 @@ impl Worker {
         for call in calls {
             self.handle(call)?;
         }
-        let pruning = self.carrier.is_lasting() && self.prune_at <= Instant::now();
+        let pruning = self.prune_at <= Instant::now();
         if pruning {
             self.prune_at = Instant::now() + if self.db.prune()? { RETRY } else { PRUNE_INTERVAL };
         }
@@ -146,6 +151,10 @@ impl Worker {
             .chain(self.waiters.iter().filter_map(Waiter::wake))
             .min()
             .or(Some(Instant::now() + PRUNE_INTERVAL));
+        if self.restored && self.carrier.is_current() {
+            self.restored = false;
+            self.db.forget_restore()?;
+        }
         if self.db.commit()? {
             self.failure = None;
         }

@@ -1,14 +1,17 @@
-//! Acting on another member's head.
+//! Acting on another member's head. What it says of others' logs counts only under their signatures.
 
 use super::{Ack, Check, Head, SignedHead, Tip, digest};
-use crate::block::{HIGHEST, Position};
+use crate::block::{HIGHEST, Position, Voucher};
 use crate::context::SECOND;
 use crate::conversation::receive::Arrival;
-use crate::conversation::{Conversation, Kind};
+use crate::conversation::{Conversation, EraId, Kind};
 use crate::ids::{CONTROL, CONTROL_LOG, LogId, MemberId};
 use crate::ranges::Indices;
 use crate::storage::Stored;
-use crate::{Context, codec, limits};
+use crate::{CLOCK_SKEW, Context, codec, limits};
+
+/// The end of a log, and the two sides of a fork in it.
+const MOST_VOUCHERS: usize = 3;
 
 impl Conversation {
     /// Returns false if it is from a member that we do not know yet.
@@ -19,7 +22,12 @@ impl Conversation {
         signed: &SignedHead,
     ) -> Stored<bool> {
         let Some(head) = codec::decode::<Head>(&signed.head) else { return Ok(true) };
-        let Some(sender) = self.charter.member(head.from) else { return Ok(false) };
+        let Some(sender) = self.charter.member(head.from) else {
+            // A joiner's head may be our first news of its joining.
+            let control = head.acks.iter().find(|ack| ack.log == CONTROL_LOG).and_then(|ack| ack.vouchers.first());
+            control.map_or(Ok(()), |voucher| self.handle_voucher(cx, arrival.era, CONTROL_LOG, voucher))?;
+            return Ok(false);
+        };
         if sender.removed.is_none() && sender.identity.signed(&digest(self.id, &signed.head), &signed.signature) {
             self.heed(cx, arrival, &head)?;
         }
@@ -27,18 +35,20 @@ impl Conversation {
     }
 
     fn heed(&mut self, cx: &mut Context, arrival: Arrival, head: &Head) -> Stored<()> {
-        for tip in head.tips.iter().filter(|tip| tip.log.writer == head.from) {
+        for tip in head.tips.iter().filter(|tip| tip.log.writer == head.from).take(limits::CHANNELS + 1) {
             self.handle_tip(cx, arrival, tip)?;
         }
         if head.from == self.charter.me {
             return Ok(());
         }
         self.note_sender(cx, arrival, head);
-        self.handle_settings(cx, arrival, head.from, &head.settings);
+        self.handle_settings(cx, arrival, head.from, &head.settings)?;
 
         // A sender in an old era could not open our answers. It is sent the roster, and nothing else.
         let current = self.charter.kind == Kind::Pair || arrival.era == self.charter.newest_era();
-        for ack in head.acks.iter().filter(|ack| ack.through <= ack.top && ack.top < HIGHEST) {
+        for ack in
+            head.acks.iter().filter(|ack| ack.through <= ack.top && ack.top < HIGHEST).take(super::tell::MOST_ACKS)
+        {
             self.handle_ack(cx, arrival, head.from, ack, current)?;
         }
         if current {
@@ -50,8 +60,9 @@ impl Conversation {
     fn note_sender(&mut self, cx: &mut Context, arrival: Arrival, head: &Head) {
         let me = self.charter.me;
         let contact = self.contacts.edit_or_default(head.from);
-        let made = head.made.min(cx.now.wall);
-        contact.heard = contact.heard.max(made);
+        // One that comes live, and is as old as clocks may differ, was made just now.
+        let fresh = (!arrival.asked_for || arrival.light) && cx.now.since(head.made) <= CLOCK_SKEW as u64 / 2;
+        contact.heard = contact.heard.max(if fresh { cx.now.wall } else { head.made.min(cx.now.wall) });
         contact.era = contact.era.max(arrival.era.0);
         contact.unfollowed =
             head.unfollowed.iter().copied().filter(|&id| id != CONTROL).take(limits::CHANNELS).collect();
@@ -63,47 +74,70 @@ impl Conversation {
         }
     }
 
-    fn differs(&self, cx: &mut Context, log: LogId, index: u64, theirs: Option<Check>) -> Stored<bool> {
-        Ok(self.check(cx, log, index)?.zip(theirs).is_some_and(|(ours, theirs)| ours != theirs))
+    /// Learns how far a log goes, or that it has forked, on its writer's word.
+    pub(in crate::conversation) fn handle_voucher(
+        &mut self,
+        cx: &mut Context,
+        era: EraId,
+        id: LogId,
+        voucher: &Voucher,
+    ) -> Stored<()> {
+        let index = voucher.mark.end.index;
+        if !voucher.mark.is_sound() || !self.admits(id, index, era) {
+            return Ok(());
+        }
+        let ours = self.label(cx, id, index)?.map(|label| label.voucher());
+        let rival = ours.filter(|ours| ours.digest != voucher.digest);
+        let news = match self.logs.get(&id) {
+            Some(log) => index > log.tip() || rival.is_some() && (log.fork.is_none() || self.writes(id)),
+            None => true,
+        };
+        if !news || !self.is_signed(id, voucher) {
+            return Ok(());
+        }
+        // Signed by us, yet not written here: another copy of this home wrote it.
+        if self.writes(id) && id.channel != CONTROL {
+            self.branch_off(cx, id)?;
+        }
+        if let Some(rival) = rival {
+            self.note_fork(cx, id, [rival, *voucher])?;
+        }
+        self.make_room_for_branch(cx, id)?;
+        let log = self.logs.edit_or_default(id);
+        log.learn(voucher, self.charter.joined);
+        log.ask_again(cx.now.steady);
+        self.advance(cx, id, Position::default())
     }
 
     fn handle_tip(&mut self, cx: &mut Context, arrival: Arrival, tip: &Tip) -> Stored<()> {
-        let (id, index) = (tip.log, tip.mark.end.index);
+        let id = tip.log;
+        self.handle_voucher(cx, arrival.era, id, &tip.voucher)?;
         let awaited = tip.awaited.contains(&self.charter.me);
-        if !tip.mark.is_sound() || !self.admits(id, index, arrival.era) {
+        let Some(log) = self.logs.get(&id).filter(|_| self.follows(id.channel) && !self.writes(id)) else {
             if awaited && self.channels.contains_key(&id.channel) {
                 self.speak_soon(cx);
             }
             return Ok(());
+        };
+        let gone = 1..tip.first_kept.min(log.passed.index + 1);
+        if id.channel != CONTROL && !gone.is_empty() && !log.held.covers(gone.clone()) {
+            self.logs.edit_or_default(id).held.add(gone);
         }
-        let conflicts = self.differs(cx, id, index, tip.check)?;
-        if self.writes(id) && id.channel != CONTROL {
-            let ahead = index > self.logs.get(&id).map_or(0, |log| log.tip());
-            if !(ahead || conflicts) || !self.branch_off(cx, id)? {
-                return Ok(());
-            }
-        }
-        if conflicts {
-            self.note_fork(cx, id)?;
-        }
-        self.make_room_for_branch(cx, id)?;
-        let log = self.logs.edit_or_default(id);
-        let knew = log.tip();
-        log.learn(tip.mark, self.charter.joined);
-        if id.channel != CONTROL {
-            log.held.add(1..tip.first_kept.min(log.passed.index + 1));
-        }
-        if log.is_whole() {
-            // A writer that is behind us is an old copy of its home, and our answer tells it so.
-            if awaited || index < knew {
-                self.acknowledge(cx, id, u64::MAX);
-            }
-        } else if !log.is_stalled() || index > knew || id.channel == CONTROL {
+        let Some(log) = self.logs.transient(id) else { return Ok(()) };
+        // A writer that is behind us may be an old copy of its home, and our answer proves that to it.
+        log.vouch |= tip.voucher.mark.end.index < log.tip();
+        if !log.is_whole() && (!log.is_stalled() || id.channel == CONTROL) {
             // The writer is there to be asked.
-            log.asks.reset();
-            log.ask_at = log.ask_at.filter(|&at| at < cx.now.steady + SECOND);
+            log.ask_again(cx.now.steady);
         }
-        self.advance(cx, id, Position::default())
+        if log.vouch || awaited && log.is_whole() {
+            self.acknowledge(cx, id, u64::MAX);
+        }
+        Ok(())
+    }
+
+    fn differs(&self, cx: &mut Context, log: LogId, index: u64, theirs: Option<Check>) -> Stored<bool> {
+        Ok(self.check(cx, log, index)?.zip(theirs).is_some_and(|(ours, theirs)| ours != theirs))
     }
 
     fn handle_ack(
@@ -115,20 +149,25 @@ impl Conversation {
         current: bool,
     ) -> Stored<()> {
         let id = ack.log;
+        for voucher in ack.vouchers.iter().take(MOST_VOUCHERS) {
+            self.handle_voucher(cx, arrival.era, id, voucher)?;
+        }
         let tip = self.logs.get(&id).map_or(0, |log| log.tip());
         self.repairs.satisfied(id, from, ack.through);
         if id == CONTROL_LOG {
-            self.want(cx, id, from, &[ack.through + 1..tip + 1])?;
-        } else if self.writes(id) && (ack.forked || ack.top > tip || self.differs(cx, id, ack.through, ack.check)?) {
-            if !self.branch_off(cx, id)? {
-                return Ok(());
-            }
-        }
-        if current && id != CONTROL_LOG && !ack.missing.is_empty() {
+            self.want(cx, id, from, std::slice::from_ref(&(ack.through + 1..tip + 1)))?;
+        } else if current && !ack.missing.is_empty() {
             self.want(cx, id, from, &ack.missing)?;
         }
+        // Our head shows the sender that we are behind, and it answers with its proof.
+        if ack.top > tip && ack.vouchers.is_empty() && self.admits(id, ack.top, arrival.era) {
+            self.make_room_for_branch(cx, id)?;
+            self.logs.edit_or_default(id);
+            self.acknowledge(cx, id, u64::MAX);
+        }
 
-        if (id == CONTROL_LOG || self.writes(id)) && ack.through > self.acked(from, id.channel).index {
+        let advances = (self.acked(from, id.channel).index + 1..=tip).contains(&ack.through);
+        if (id == CONTROL_LOG || self.writes(id)) && advances && !self.differs(cx, id, ack.through, ack.check)? {
             let seq = self.label(cx, id, ack.through)?.map_or(0, |label| label.header.whole_seq());
             self.contacts.edit_or_default(from).acked.insert(id.channel, Position { index: ack.through, seq });
             if self.writes(id) {
@@ -136,15 +175,8 @@ impl Conversation {
                 let since = self.charter.member(from).map(|member| member.since);
                 let earliest = self.charter.others().all(|(_, other)| Some(other.since) >= since);
                 let floor = if earliest { 0 } else { self.floor_for(cx, id, from)? };
-                self.confirm(cx, id, &Indices::from_iter([floor + 1..ack.through.min(tip) + 1]))?;
+                self.confirm(cx, id, &Indices::from(floor + 1..ack.through + 1))?;
             }
-        }
-        if ack.top > tip && (id == CONTROL_LOG || !self.writes(id)) && self.admits(id, ack.top, arrival.era) {
-            self.make_room_for_branch(cx, id)?;
-            let log = self.logs.edit_or_default(id);
-            log.rumour = log.rumour.max(ack.top);
-            log.asks.reset();
-            log.ask_at = log.ask_at.filter(|&at| at < cx.now.steady + SECOND);
         }
         Ok(())
     }
@@ -153,22 +185,26 @@ impl Conversation {
     fn offer_what_it_lacks(&mut self, cx: &mut Context, head: &Head) {
         let Some(since) = self.charter.member(head.from).map(|member| member.since) else { return };
         let lacks = self.logs.iter().filter(|&(&id, log)| {
-            if log.top.epoch < since || head.unfollowed.contains(&id.channel) || id.channel == CONTROL {
+            let own = self.writes(id);
+            if id.channel == CONTROL || head.unfollowed.contains(&id.channel) || !own && !self.follows(id.channel) {
                 return false;
             }
-            let own = self.writes(id);
-            let to_offer = own || log.kept.contains(log.tip()) && self.follows(id.channel);
-            let tip = head.tips.iter().find(|tip| tip.log == id).map(|tip| tip.mark.end.index);
-            to_offer
-                && match (head.acks.iter().find(|ack| ack.log == id), tip) {
-                    (Some(ack), _) => {
-                        ack.top < log.tip() || own && !ack.missing.is_empty() && !log.kept.contains(ack.through + 1)
-                    }
-                    (None, Some(tip)) => tip < log.tip(),
-                    (None, None) => head.complete || own && self.acked(head.from, id.channel).index < log.tip(),
+            let tip = head.tips.iter().find(|tip| tip.log == id).map(|tip| tip.voucher.mark.end.index);
+            match (head.acks.iter().find(|ack| ack.log == id), tip) {
+                (Some(ack), _) => {
+                    ack.top < log.tip() || own && !ack.missing.is_empty() && !log.kept.contains(ack.through + 1)
                 }
+                (None, Some(tip)) => tip < log.tip(),
+                (None, None) => {
+                    log.top.epoch >= since
+                        && (head.complete || own && self.acked(head.from, id.channel).index < log.tip())
+                }
+            }
         });
         for id in lacks.map(|(&id, _)| id).collect::<Vec<_>>() {
+            if let Some(log) = self.logs.transient(id) {
+                log.vouch = true;
+            }
             self.acknowledge(cx, id, u64::MAX);
         }
     }

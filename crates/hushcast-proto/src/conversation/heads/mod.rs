@@ -15,7 +15,7 @@ pub(super) use self::tell::Pulse;
 use super::Conversation;
 use super::settings::{Agreed, Version};
 use crate::Timestamp;
-use crate::block::{Mark, Position};
+use crate::block::{Position, Voucher};
 use crate::identity::Signature;
 use crate::ids::{ChannelId, ConversationId, LogId, MemberId};
 
@@ -44,8 +44,7 @@ struct Head {
 #[derive(Serialize, Deserialize)]
 struct Tip {
     log: LogId,
-    mark: Mark,
-    check: Option<Check>,
+    voucher: Voucher,
     /// Earlier blocks are no longer to be had from the writer.
     first_kept: u64,
     /// Who has yet to acknowledge the end.
@@ -60,7 +59,8 @@ struct Ack {
     check: Option<Check>,
     /// How far it knows the log to go.
     top: u64,
-    forked: bool,
+    /// Proof of `top` for a member that seems not to know it, and proof of a fork.
+    vouchers: Vec<Voucher>,
     missing: Vec<Range<u64>>,
 }
 

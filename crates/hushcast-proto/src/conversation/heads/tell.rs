@@ -11,8 +11,8 @@ use crate::storage::Stored;
 use crate::{Context, codec};
 
 /// As many acknowledgements as leave a head in the smallest size class. They take turns.
-const USUAL_ACKS: usize = 24;
-const MOST_ACKS: usize = 256;
+const USUAL_ACKS: usize = 16;
+pub(super) const MOST_ACKS: usize = 64;
 const MOST_RANGES: usize = 2048;
 /// How long a hole may be mere reordering, and how long a repair under way may pause.
 const REORDERING: u64 = SECOND / 4;
@@ -33,7 +33,6 @@ pub(in crate::conversation) struct Pulse {
     turn: Option<LogId>,
     /// An older era to answer in as well.
     pub(in crate::conversation) stale_era: Option<EraId>,
-    pub(in crate::conversation) branch_after: u64,
 }
 
 fn spacing(members: usize) -> u64 {
@@ -97,12 +96,16 @@ impl Conversation {
         let cargo = Cargo { head: Some(SignedHead { head: head.into(), signature }), ..Cargo::default() };
         let era = self.sending_era();
         for era in [Some(era), self.pulse.stale_era.take().filter(|&stale| stale != era)].into_iter().flatten() {
-            let topics = self.head_topics(era, cx.now.wall);
-            self.publish(cx, carrier, era, topics, &cargo, None);
+            self.publish(cx, carrier, era, None, &cargo, None);
         }
         self.contacts.edit_or_default(self.charter.me).heard = cx.now.wall;
         (self.pulse.soon, self.pulse.last, self.pulse.beat) = (None, Some(steady), None);
         self.beat_is_due(cx, members);
+        // More had news than one head holds.
+        if self.logs.iter().any(|(&id, log)| log.news && self.acknowledges(id)) {
+            self.speak_soon(cx);
+            self.alarm.set(self.pulse.soon.unwrap_or(steady));
+        }
         Ok(())
     }
 
@@ -178,11 +181,12 @@ impl Conversation {
     fn head(&mut self, cx: &mut Context, asking: &[LogId]) -> Stored<Head> {
         let mut tips = Vec::new();
         for log in self.own_logs() {
-            let Some(state) = self.logs.get(&log).filter(|state| state.tip() > 0) else { continue };
+            let Some((state, voucher)) = self.logs.get(&log).and_then(|state| Some((state, state.top_voucher?))) else {
+                continue;
+            };
             tips.push(Tip {
                 log,
-                mark: state.top,
-                check: self.check(cx, log, state.tip())?,
+                voucher,
                 first_kept: state.kept.first_from(1).unwrap_or(1),
                 awaited: self.debtors(log).collect(),
             });
@@ -196,8 +200,11 @@ impl Conversation {
             let mut missing = if asking.contains(&log) { state.missing() } else { Vec::new() };
             missing.truncate(ranges.min(MOST_RANGES / 4));
             ranges -= missing.len();
-            let (through, top, forked) = (state.held.through(), state.tip(), state.forked);
-            acks.push(Ack { log, through, check: self.check(cx, log, through)?, top, forked, missing });
+            let vouch = std::mem::take(&mut state.vouch) || log.channel == CONTROL;
+            let fork = state.fork.filter(|_| !state.superseded);
+            let vouchers = state.top_voucher.filter(|_| vouch).into_iter().chain(fork.into_iter().flatten()).collect();
+            let (through, top) = (state.held.through(), state.tip());
+            acks.push(Ack { log, through, check: self.check(cx, log, through)?, top, vouchers, missing });
         }
         Ok(Head {
             from: self.charter.me,
@@ -212,11 +219,14 @@ impl Conversation {
         })
     }
 
+    /// The owner lists its own control log too: after a restore, it has to ask for it.
+    fn acknowledges(&self, log: LogId) -> bool {
+        log.channel == CONTROL || !self.writes(log) && self.follows(log.channel)
+    }
+
     /// The logs with something to say, then the others in turn; and whether that is all of them.
     fn choose_acks(&mut self, asking: &[LogId]) -> (Vec<LogId>, bool) {
-        // The owner lists its own control log too: after a restore, it has to ask for it.
-        let read =
-            self.logs.iter().filter(|(id, _)| id.channel == CONTROL || !self.writes(**id) && self.follows(id.channel));
+        let read = self.logs.iter().filter(|(id, _)| self.acknowledges(**id));
         let (urgent, rest): (Vec<_>, Vec<_>) =
             read.partition(|(id, log)| id.channel == CONTROL || log.news || asking.contains(id));
         let total = urgent.len() + rest.len();
@@ -232,6 +242,6 @@ impl Conversation {
     }
 
     pub(super) fn check(&self, cx: &mut Context, log: LogId, index: u64) -> Stored<Option<Check>> {
-        Ok(self.label(cx, log, index)?.map(|label| prefix(&label.id)))
+        Ok(self.label(cx, log, index)?.map(|label| prefix(&label.voucher().id())))
     }
 }

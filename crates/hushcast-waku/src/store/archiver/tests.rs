@@ -31,7 +31,7 @@ async fn scripted() -> (mpsc::SyncSender<ArchiveError>, Archiver) {
 }
 
 fn record() -> Record {
-    let received = Received { shard: 0, hash: MessageHash([0; 32]), message: Default::default() };
+    let received = Received { shard: Some(0), hash: MessageHash([0; 32]), message: Default::default() };
     Record { pubsub_topic: "".into(), received: Arc::new(received) }
 }
 
