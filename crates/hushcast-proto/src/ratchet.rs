@@ -14,6 +14,8 @@ use crate::secret::{ExchangeKey, Secret};
 
 /// Keys kept for envelopes that have not come yet. Past it, their contents are sent again instead.
 const MOST_SKIPPED: usize = 10_000;
+/// The earliest of those whose topics are looked for at a time.
+const SOUGHT: usize = 32;
 /// A longer run of lost envelopes is cheaper to mend with a new handshake than by hashing.
 const LONGEST_SKIP: u64 = 1 << 20;
 
@@ -69,16 +71,17 @@ impl Chain {
             return Err(Unreadable::OutOfStep);
         }
         while self.course.next < number {
-            keep(skipped, (self.step, self.course.next), self.advance());
+            keep(skipped, (self.step, self.course.next), (self.advance(), self.course.topic_secret.clone()));
         }
         Ok(())
     }
 }
 
-type Skipped = BTreeMap<(u64, u64), Secret>;
+/// By step and number: an envelope's key, and the secret of its topic.
+type Skipped = BTreeMap<(u64, u64), (Secret, Secret)>;
 
-fn keep(skipped: &mut Skipped, position: (u64, u64), key: Secret) {
-    skipped.insert(position, key);
+fn keep(skipped: &mut Skipped, position: (u64, u64), secrets: (Secret, Secret)) {
+    skipped.insert(position, secrets);
     if skipped.len() > MOST_SKIPPED {
         skipped.pop_first();
     }
@@ -162,7 +165,7 @@ impl Ratchet {
     ) -> Result<Opened, Unreadable> {
         let aad = codec::encode(header);
         let position = (header.step, header.number);
-        if let Some(key) = self.skipped.get(&position) {
+        if let Some((key, _)) = self.skipped.get(&position) {
             let plaintext = key.open(&aad, sealed).ok_or(Unreadable::Stale)?;
             self.skipped.remove(&position);
             return Ok(Opened { plaintext, newest: false });
@@ -185,8 +188,8 @@ impl Ratchet {
         chain.skip_to(header.number, &mut skipped)?;
         let plaintext = chain.advance().open(&aad, sealed).ok_or(Unreadable::OutOfStep)?;
 
-        for (position, key) in skipped {
-            keep(&mut self.skipped, position, key);
+        for (position, secrets) in skipped {
+            keep(&mut self.skipped, position, secrets);
         }
         if turns {
             self.root = root;
@@ -215,10 +218,16 @@ impl Ratchet {
         &self.sending.course
     }
 
-    /// The other end's present chain, and the one it will start when it next hears from us.
+    /// The other end's present chain, the one it will start when it next hears from us, and the
+    /// envelopes that were passed over.
     pub(crate) fn incoming(&self) -> impl Iterator<Item = Course> {
         let present = self.receiving.as_ref().map(|chain| chain.course.clone());
-        present.into_iter().chain([Chain::course_after(&self.root)])
+        let skipped = self
+            .skipped
+            .iter()
+            .take(SOUGHT)
+            .map(|(&(_, next), (_, secret))| Course { topic_secret: secret.clone(), next });
+        present.into_iter().chain([Chain::course_after(&self.root)]).chain(skipped)
     }
 }
 

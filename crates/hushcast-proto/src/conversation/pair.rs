@@ -15,7 +15,7 @@ use crate::context::{Backoff, DAY, MINUTE, SECOND};
 use crate::ids::{MemberId, OWNER};
 use crate::noise::{Handshake, Pattern, Side};
 use crate::ratchet::{Header, Ratchet, SessionId, Unreadable};
-use crate::{Context, Secret, codec};
+use crate::{Context, Secret, Timestamp, codec};
 
 const RETIRED_SESSIONS: usize = 32;
 const RENEWAL_INTERVAL: u64 = 30 * DAY;
@@ -29,6 +29,8 @@ pub(super) struct Pair {
     retired: VecDeque<SessionId>,
     /// The era that the other end is known to have.
     era: EraId,
+    /// The timestamp of the other end's newest envelope.
+    newest: Timestamp,
     /// The seed of a handshake that we began.
     calling: Option<Secret>,
     /// The seed and first frame of one that the other end began.
@@ -65,6 +67,7 @@ impl Pair {
             previous: None,
             retired: VecDeque::new(),
             era,
+            newest: cx.now.wall,
             calling: None,
             answering: None,
             confirmation: None,
@@ -203,8 +206,10 @@ impl Conversation {
         let (cargo, renewal): (Cargo, Option<Era>) = codec::decode(&opened.plaintext)?;
 
         let pair = self.pair.as_mut()?.edit();
+        // The envelopes that this one passed over came after the newest before it.
+        let unsought = if pair.ratchet.has_skipped() { pair.newest.min(arrival.timestamp) } else { arrival.timestamp };
         if current && opened.newest {
-            pair.confirmation = None;
+            (pair.confirmation, pair.newest) = (None, arrival.timestamp);
             // When both ends renew at once, the lesser era is never used.
             let offered = renewal.as_ref().map(|era| era.id).filter(|&id| id >= self.charter.newest_era());
             pair.era = offered.unwrap_or(arrival.era);
@@ -215,8 +220,8 @@ impl Conversation {
             self.rekeyed = true;
             self.speak_soon(cx);
         }
-        if arrival.asked_for && opened.newest && self.topics_follow_ratchet(arrival.light) {
-            self.refetch_from(arrival.timestamp);
+        if arrival.asked_for && self.topics_follow_ratchet(arrival.light) {
+            self.refetch_from(unsought);
         }
         Some(cargo)
     }

@@ -155,3 +155,21 @@ fn combinations_that_cannot_work_are_refused() {
     assert!(matches!(world.act(1, |engine, cx| engine.change(cx, "ops", &nonce)), Err(Error::Setting(_))));
     assert_eq!(world.status(1).topics.rotation, TopicSettings::default().rotation);
 }
+
+#[test]
+fn a_reader_finds_in_the_store_every_topic_that_followed_the_ratchet_while_it_was_away() {
+    for rotation in ["key", "nonce", "message"] {
+        let settings = Change { rotation: rotation.parse().ok(), buckets: NonZeroU32::new(99), ..Change::default() };
+        let mut world = World::with_channel(1, 2, Kind::Pair, settings);
+        world.move_to(1, Place::Offline);
+        let texts: Vec<_> = (0..150).map(|number| number.to_string()).collect();
+        for text in &texts {
+            world.send(0, &[text]);
+            world.run(MINUTE);
+        }
+        world.move_to(0, Place::Offline);
+        world.move_to(1, Place::Connected);
+        world.run(5 * SECOND);
+        assert_eq!(world.inbox(1), texts, "{rotation}");
+    }
+}

@@ -104,7 +104,7 @@ async fn take_in(syncer: &Syncer, frames: Vec<Bytes>) -> Result<(), StoreError> 
         let (shard, message) = (syncer.relay.relayed_shard(&pubsub_topic)?, WakuMessage::try_from(message).ok()?);
         let timestamp = message.timestamp.filter(|time| window.contains(time) && message.ephemeral != Some(true))?;
         let hash = message.hash(&pubsub_topic);
-        Some((Id { timestamp, hash }, (pubsub_topic, Received { shard, hash, message }, size)))
+        Some((Id { timestamp, hash }, (pubsub_topic, Received { shard: Some(shard), hash, message }, size)))
     };
     let mut offered: BTreeMap<_, _> = frames.into_iter().filter_map(decode).collect();
     if offered.is_empty() {
