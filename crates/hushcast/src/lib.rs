@@ -30,8 +30,8 @@ mod socket;
 mod status;
 
 pub use backup::restore;
-pub use discovery::Discovery;
 pub use crowd::Crowd;
+pub use discovery::Discovery;
 pub use doctor::{Diagnosis, Pruning, StoreReport};
 pub use error::{Error, ErrorKind};
 pub use home::Home;
