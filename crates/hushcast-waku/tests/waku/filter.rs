@@ -1,8 +1,8 @@
 use std::time::Duration;
 
 use hushcast_waku::{
-    Config, Delivery, FilterClientConfig, FilterError, FilterServerConfig, FilterTopic, MessageHash, Node, Quota,
-    WakuMessage,
+    Config, Delivery, FilterClientConfig, FilterError, FilterServerConfig, FilterTopic, MessageHash, Node, NodeKey,
+    Quota, WakuMessage,
 };
 
 use crate::{raw::*, support::*};
@@ -162,6 +162,15 @@ async fn requests_get_the_statuses_that_nwaku_gives() {
     ] {
         assert_eq!(client.filter(action, &topics).await, status, "{action} {topics:?}");
     }
+}
+
+#[tokio::test]
+async fn client_that_pings_on_a_new_connection_is_told_to_subscribe_again() {
+    let (server, key) = (start(store()).await, NodeKey::generate());
+    let earlier = RawClient::connect_as(key.clone(), &server.addresses()[0]).await;
+    assert_eq!(earlier.filter(SUBSCRIBE, &[CONTENT_TOPIC]).await, 200);
+    let later = RawClient::connect_as(key, &server.addresses()[0]).await;
+    assert_eq!(later.filter(PING, &[]).await, 404);
 }
 
 #[tokio::test(flavor = "multi_thread")]

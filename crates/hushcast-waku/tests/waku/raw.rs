@@ -31,13 +31,17 @@ struct FilterResponse {
 
 /// A swarm that passes for a Waku node of the test's cluster.
 pub fn bare_swarm() -> Builder {
+    bare_swarm_as(NodeKey::generate())
+}
+
+fn bare_swarm_as(key: NodeKey) -> Builder {
     let router = gossipsub::ConfigBuilder::default()
         .protocol_id("/vac/waku/relay/2.0.0", gossipsub::Version::V1_1)
         .message_id_fn(|message| message.data.clone().into())
         .build()
         .unwrap();
     let mut builder = Builder::new(hushcast_net::Config {
-        key: NodeKey::generate(),
+        key,
         agent: String::new(),
         bind: relay().bind,
         announce: Vec::new(),
@@ -66,7 +70,11 @@ pub struct RawClient {
 
 impl RawClient {
     pub async fn connect(address: &Multiaddr) -> Self {
-        let mut builder = bare_swarm();
+        Self::connect_as(NodeKey::generate(), address).await
+    }
+
+    pub async fn connect_as(key: NodeKey, address: &Multiaddr) -> Self {
+        let mut builder = bare_swarm_as(key);
         let push = StreamProtocol::new("/vac/waku/filter-push/2.0.0-beta1");
         builder.serve(Service::streams(push, async |link, _unread| {
             link.closed().await;
