@@ -28,12 +28,16 @@ const node = await createLightNode({
 const encoder = node.createEncoder({ contentTopic: CONTENT_TOPIC });
 const decoder = node.createDecoder({ contentTopic: CONTENT_TOPIC });
 if (tuned) {
-  // The channel encodes a message twice, for its hash and to send it. Unless both get one timestamp,
+  // The channel encodes a message three times: to hash, measure and send it. Unless all get one timestamp,
   // readers ask the store for a hash that it never had.
+  // A retry needs a new one: nwaku refuses a repeat, and js-waku then shuns it for ten seconds.
   const encode = encoder.toProtoObj.bind(encoder);
+  const timestamps = new WeakMap<object, Date[]>();
   encoder.toProtoObj = (message) => {
-    message.timestamp ??= new Date();
-    return encode(message);
+    const now = new Date();
+    const unused = timestamps.get(message) ?? [now, now, now];
+    timestamps.set(message, unused);
+    return encode({ ...message, timestamp: unused.pop() ?? now });
   };
 }
 
