@@ -38,6 +38,8 @@ const LONGEST_BACKOFF_ALONE: Duration = Duration::from_secs(10);
 const PURSUIT: u32 = 20;
 /// How often one peer is dialled without need, so that no part of a network stays closed off.
 const EXPLORE_EVERY: Duration = Duration::from_secs(120);
+/// The same while a mesh is thin although there are peers enough: their own meshes are full.
+const EXPLORE_EVERY_IF_THIN: Duration = Duration::from_secs(5);
 
 /// How a peer was heard of.
 #[derive(Clone, Copy, PartialEq)]
@@ -59,7 +61,8 @@ pub(super) enum Source {
 pub(super) struct Neighbour {
     pub offer: Offer,
     pub wanted: bool,
-    pub meshed: bool,
+    /// The shards on which this node forwards to it.
+    pub mesh: Vec<u16>,
 }
 
 #[derive(Default)]
@@ -251,7 +254,7 @@ impl Book {
             let State::Outbound(since) = entry.state else { return None };
             let mut met = self.needs.iter().zip(supply).filter(|(need, _)| entry.offer.meets(need));
             let is_spare = now >= since + STABLE_AFTER && met.all(|(need, &count)| count > need.peers + SPARE);
-            is_spare.then(|| (neighbours.get(&peer).is_some_and(|neighbour| neighbour.meshed), since, peer))
+            is_spare.then(|| (neighbours.get(&peer).is_some_and(|neighbour| !neighbour.mesh.is_empty()), since, peer))
         });
         spare.min().map(|(_, _, peer)| peer)
     }
@@ -267,7 +270,10 @@ impl Book {
         let dialling = states().filter(|state| matches!(state, State::Dialling(_))).count();
         let room = MAX_DIALS_AT_ONCE.saturating_sub(dialling).min(MAX_OUTBOUND.saturating_sub(states().count()));
         let longest = if neighbours.is_empty() { LONGEST_BACKOFF_ALONE } else { LONGEST_BACKOFF };
-        let mut exploring = now >= *self.explored.get_or_insert(now) + EXPLORE_EVERY;
+        let meshes = || neighbours.values().map(|neighbour| &neighbour.mesh[..]);
+        let thin = self.needs.iter().filter(|need| need.has_thin_mesh(meshes())).choose(rng);
+        let interval = if thin.is_some() { EXPLORE_EVERY_IF_THIN } else { EXPLORE_EVERY };
+        let mut exploring = now >= *self.explored.get_or_insert(now) + interval;
         if exploring {
             self.explored = Some(now);
         }
@@ -287,7 +293,8 @@ impl Book {
             // A node that meets no need can still tell of others.
             let is_needed = met.iter().any(|(need, count)| **count < need.peers)
                 || neighbours.is_empty() && dialling == 0 && dials.is_empty();
-            if dials.len() < room && (is_needed || entry.is_lost || !met.is_empty() && std::mem::take(&mut exploring)) {
+            let is_promising = thin.map_or(!met.is_empty(), |need| entry.offer.meets(need));
+            if dials.len() < room && (is_needed || entry.is_lost || is_promising && std::mem::take(&mut exploring)) {
                 met.iter_mut().for_each(|(_, count)| **count += 1);
                 entry.state = State::Dialling(now);
                 dials.push((peer, entry.addresses.clone()));

@@ -11,7 +11,7 @@ use hushcast_net::{PeerState, Peers};
 use tokio::time::sleep;
 
 use super::{Shared, book::Neighbour, file::PeersFile, offer::Offer};
-use crate::{PeerId, lock};
+use crate::{PeerId, lock, sharding::shard_of};
 
 const TICK: Duration = Duration::from_secs(1);
 /// A busy node's peers change all the time, and a plan looks at every one.
@@ -65,7 +65,7 @@ fn neighbours(cluster: u16, peers: &Peers) -> BTreeMap<PeerId, Neighbour> {
     let neighbour = |peer: &PeerState| Neighbour {
         offer: Offer::observed(cluster, peer),
         wanted: !peer.wanted_at.is_empty(),
-        meshed: !peer.mesh.is_empty(),
+        mesh: peer.mesh.iter().filter_map(|topic| shard_of(cluster, topic)).collect(),
     };
     peers.iter().filter(|(_, peer)| peer.link.is_some()).map(|(&id, peer)| (id, neighbour(peer))).collect()
 }

@@ -7,6 +7,8 @@ use crate::{Config, sharding::shard_of};
 
 /// Gossipsub's mesh degree, so that a whole mesh can be peers of this node's own choosing.
 const PEERS_PER_SHARD: usize = 6;
+/// Where gossipsub, too, calls a mesh too small.
+const THIN_MESH: usize = 4;
 const PEERS_PER_SERVICE: usize = 2;
 
 /// A protocol that a record says its node serves.
@@ -79,6 +81,12 @@ pub(super) struct Need {
 }
 
 impl Need {
+    /// Whether it is for relays of a shard that too few of the peers' `meshes` include.
+    pub(super) fn has_thin_mesh<'a>(&self, meshes: impl Iterator<Item = &'a [u16]>) -> bool {
+        let relayed = self.shard.filter(|_| self.capability == Capability::Relay);
+        relayed.is_some_and(|shard| meshes.filter(|mesh| mesh.contains(&shard)).count() < THIN_MESH)
+    }
+
     /// A relay needs a mesh on each of its shards, and stores. A light node needs every service.
     pub(super) fn of(config: &Config) -> Vec<Self> {
         let need = |capability, shard, peers| Self { capability, shard, peers };

@@ -12,6 +12,8 @@ struct World {
     book: Book,
     shards: BTreeMap<PeerId, Vec<u16>>,
     down: BTreeSet<PeerId>,
+    /// Those that have no room in their meshes.
+    full: BTreeSet<PeerId>,
     neighbours: BTreeMap<PeerId, Neighbour>,
     dials: Vec<PeerId>,
     now: Instant,
@@ -28,6 +30,7 @@ impl World {
             book: Book::new(&Config::new(7, 2), false),
             shards: BTreeMap::new(),
             down: BTreeSet::new(),
+            full: BTreeSet::new(),
             neighbours: BTreeMap::new(),
             dials: Vec::new(),
             now: Instant::now(),
@@ -47,7 +50,8 @@ impl World {
 
     fn connect(&mut self, peer: PeerId) {
         let offer = Offer { shards: Some(self.shards[&peer].clone()), capabilities: Some(vec![Capability::Relay]) };
-        self.neighbours.insert(peer, Neighbour { offer, wanted: false, meshed: false });
+        let mesh = if self.full.contains(&peer) { Vec::new() } else { self.shards[&peer].clone() };
+        self.neighbours.insert(peer, Neighbour { offer, wanted: false, mesh });
     }
 
     fn run(&mut self, seconds: u32) {
@@ -78,6 +82,16 @@ fn each_shard_gets_a_mesh_of_peers_that_this_node_chose() {
     common[..10].iter().for_each(|&peer| world.connect(peer));
     world.run(60);
     assert_eq!([&common, &rare, &useless].map(|peers| world.connected(peers)), [16, 6, 0]);
+}
+
+#[test]
+fn more_peers_are_tried_until_enough_have_room_in_their_meshes() {
+    let mut world = World::new();
+    world.full = world.add(6, &[0, 1]).into_iter().collect();
+    world.run(2);
+    let roomy = world.add(10, &[0, 1]);
+    world.run(60);
+    assert_eq!((world.connected(&roomy), world.neighbours.len()), (4, 6 + SPARE));
 }
 
 #[test]
