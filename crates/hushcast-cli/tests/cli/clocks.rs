@@ -41,6 +41,25 @@ fn a_wrong_clock_still_delivers_through_a_hushcast_peer() {
 }
 
 #[test]
+#[ignore = "needs faketime"]
+fn a_hub_whose_clock_is_put_right_blinds_no_reader() {
+    let mut hub = with_clock(Home::new(), "+1d");
+    // faketime forks, and the node has to end with it.
+    hub.wrapper.extend(["setpriv", "--pdeathsig", "KILL"].map(String::from));
+    let fast = hub.up(&[]);
+    let (writer, reader) = writer_and_reader(&[&fast.address], &[], "group");
+    writer.ok(&["send", "ops", "tomorrow"]);
+    assert_eq!(reader.news(), ["tomorrow"]);
+
+    let bind = fast.bind();
+    drop(fast);
+    hub.wrapper.clear();
+    let _right = hub.up_on(&bind, &[]);
+    writer.ok(&["send", "ops", "today"]);
+    assert_eq!(reader.news(), ["today"]);
+}
+
+#[test]
 #[ignore = "needs faketime and nwaku: set NWAKU"]
 fn through_nwaku_alone_send_and_doctor_name_the_clock() {
     let nwaku = nwaku_store();

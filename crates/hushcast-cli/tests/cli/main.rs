@@ -15,4 +15,5 @@ mod light;
 mod node;
 mod privacy;
 mod recovery;
+mod stores;
 mod support;

@@ -22,6 +22,7 @@ mod status;
 mod topics;
 mod transmit;
 mod upkeep;
+mod welcome;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -29,7 +30,6 @@ use std::sync::Arc;
 use self::channel::Channel;
 pub(crate) use self::charter::{Charter, EraId};
 pub use self::charter::{Kind, Role};
-pub(crate) use self::control::Welcome;
 use self::heads::{Contact, Pulse};
 use self::log::Log;
 pub use self::outbox::Receipt;
@@ -38,6 +38,7 @@ pub(crate) use self::receive::Arrival;
 use self::repair::Repairs;
 pub use self::settings::{Change, Expect, Expectation};
 pub use self::status::{ChannelStatus, MemberStatus, Progress};
+pub(crate) use self::welcome::Welcome;
 #[cfg(test)]
 pub(crate) use self::{charter::EpochKey, charter::Era, topics::data_context, topics::heads_context};
 use crate::block::Label;

@@ -105,3 +105,20 @@ fn a_thief_of_a_pairs_keys_reads_nothing_earlier_soon_nothing_later_and_then_los
     }
     assert_eq!(world.inbox(thief), ["at once"]);
 }
+
+#[test]
+fn the_secrets_of_old_windows_are_erased() {
+    let mut world = World::group(2);
+    let old = world.sent.len();
+    world.send(0, &["old"]);
+    world.run(9 * DAY);
+    let recent = world.sent.len();
+    world.send(0, &["recent"]);
+    world.run(DAY);
+    world.pruned_before = world.time;
+    let thief = world.add_home(world.homes[1].disk.keys_only());
+    assert_eq!(
+        (world.show(thief, old, Source::Request), world.show(thief, recent, Source::Request)),
+        (Ok(false), Ok(true))
+    );
+}

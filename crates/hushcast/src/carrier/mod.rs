@@ -11,15 +11,16 @@ mod publish;
 mod report;
 mod seen;
 mod stores;
+mod timekeepers;
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::time::Duration;
 
-use hushcast_proto::{Context, Engine, History, Network, Outcome, Publish, Reach, Timestamp, Topic};
+use hushcast_proto::{Context, Engine, History, Network, Outcome, Reach, Timestamp, Topic};
 use hushcast_waku::{Delivery, Node, Peer, PeerId, Subscription, WakuMessage};
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, watch};
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 
 use self::clock::Clock;
 pub(crate) use self::clock::system_time;
@@ -35,14 +36,10 @@ use crate::{Error, Options};
 
 /// In a millisecond.
 pub(crate) const NANOS: i64 = 1_000_000;
-/// Waku's payload version for Noise.
-const NOISE_PAYLOAD: u32 = 2;
 /// One batch takes no more live envelopes once it holds this many bytes.
 const BATCH_BYTES: usize = 4 << 20;
 /// How long a named peer that has neither answered nor refused is waited for.
 const DIALLING: Duration = Duration::from_secs(5);
-const CLOCK_TIMEOUT: Duration = Duration::from_secs(2);
-const CLOCK_INTERVAL: Duration = Duration::from_secs(60);
 
 pub(crate) enum News {
     Live(Delivery),
@@ -243,17 +240,7 @@ impl Carrier {
                     engine.handle_outcome(&mut cx, ticket, outcome)?;
                 }
             }
-            News::Time(peer, ahead) => {
-                self.timekeepers.entry(peer).and_modify(|(_, _, awaited)| *awaited = false);
-                if self.clock.take_reading(peer, ahead) {
-                    let seconds = self.clock.correction / 1000;
-                    tracing::warn!(
-                        "this machine's clock differs from its peers'; envelopes are stamped {seconds:+} s from it"
-                    );
-                    self.node.correct_clock(self.clock.correction.saturating_mul(NANOS));
-                    self.stores.come_back();
-                }
-            }
+            News::Time(peer, ahead) => self.handle_time(peer, ahead),
         }
         Ok(())
     }
@@ -277,38 +264,6 @@ impl Carrier {
         };
         let searching = self.is_searching() && !self.peers.iter().any(|peer| peer.store && is_usable(peer));
         (until > Instant::now() && (searching || !self.named_peers().iter().all(decided))).then_some(until)
-    }
-
-    /// A machine that wakes from sleep has been away, whatever its connections believe.
-    pub(crate) fn watch_clock(&mut self) {
-        if self.clock.has_jumped() {
-            self.node.correct_clock(0);
-            self.timekeepers.clear();
-            self.stores.come_back();
-        }
-    }
-
-    /// Returns whether some peer's first answer is still awaited.
-    fn ask_the_time(&mut self) -> bool {
-        let timekeepers = || self.peers.iter().filter(|peer| peer.connected && peer.wanted && peer.clock);
-        self.timekeepers
-            .retain(|id, (session, ..)| timekeepers().any(|peer| peer.id == *id && peer.session == *session));
-        for peer in timekeepers() {
-            let last = self.timekeepers.get(&peer.id);
-            if last.is_some_and(|(_, asked, _)| asked.elapsed() < CLOCK_INTERVAL) {
-                continue;
-            }
-            self.timekeepers.insert(peer.id, (peer.session, Instant::now(), last.is_none()));
-            let (node, id, reports) = (self.node.clone(), peer.id, self.reports.clone());
-            self.runtime.spawn(async move {
-                let reading = timeout(CLOCK_TIMEOUT, node.peer_time(id)).await.ok().and_then(Result::ok);
-                // Two nodes that name each other would swap their errors, so only one of them follows.
-                let reading = reading.filter(|reading| !reading.wants_us || id < node.peer_id());
-                let _stopping =
-                    reports.send(News::Time(id, reading.map(|reading| reading.time / NANOS - system_time()))).await;
-            });
-        }
-        !self.timekeepers.is_empty() && self.timekeepers.values().all(|(_, _, awaited)| *awaited)
     }
 
     fn reach(&self) -> Reach {
@@ -388,30 +343,6 @@ impl Carrier {
             }
         }
         Ok(wake)
-    }
-
-    /// Puts envelopes in Waku messages, and records them as seen in the transaction that sealed them.
-    fn seal_for_waku(&mut self, envelopes: Vec<Publish>, db: &Db) -> Stored<()> {
-        let slot = NANOS / envelopes.len().clamp(1, NANOS as usize) as i64;
-        for (order, Publish { ticket, topic, named, timestamp, payload }) in (0..).zip(envelopes) {
-            // Stores sort by timestamp. A plain count would keep the order too, but mark the sender.
-            let within_the_millisecond = (order * slot + rand::random_range(0..slot)).min(NANOS - 1);
-            let message = WakuMessage {
-                payload: payload.into(),
-                content_topic: topic.content_topic(),
-                version: Some(NOISE_PAYLOAD),
-                timestamp: Some(timestamp.saturating_mul(NANOS).saturating_add(within_the_millisecond)),
-                ..WakuMessage::default()
-            };
-            let shard = topic.shard(self.remembered.shard_count);
-            let named = named.then(|| topic.pubsub_topic(self.remembered.cluster));
-            let hash = message.hash(&named.clone().unwrap_or_else(|| self.node.pubsub_topic(shard)));
-            db.keep_envelope(&message.payload, &hash, timestamp)?;
-            // Stores know that it is ours in any case, since it is read back from them.
-            db.keep_seen(&hash, timestamp)?;
-            self.sealed.push(Outgoing { ticket, shard, named, hash, message });
-        }
-        Ok(())
     }
 
     /// The transaction has committed, so its envelopes may leave.

@@ -5,13 +5,16 @@ use std::time::Duration;
 
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
-use hushcast_proto::{Outcome, Ticket};
+use hushcast_proto::{Outcome, Publish, Ticket};
 use hushcast_waku::{MessageHash, Node, Peer, PeerId, StoreQuery, WakuMessage};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until, timeout};
 
-use super::{News, stores};
+use super::{Carrier, NANOS, News, stores};
+use crate::db::{Db, Stored};
 
+/// Waku's payload version for Noise.
+const NOISE_PAYLOAD: u32 = 2;
 /// A store that has not shown an envelope after this long is taken not to have it.
 const READ_BACK: Duration = Duration::from_secs(3);
 const FIRST_PAUSE: Duration = Duration::from_millis(2);
@@ -41,6 +44,32 @@ pub(crate) struct Landing {
     pub(super) ticket: Ticket,
     pub(super) outcome: Outcome,
     pub(super) absence: Option<Absence>,
+}
+
+impl Carrier {
+    /// Puts envelopes in Waku messages, and records them as seen in the transaction that sealed them.
+    pub(super) fn seal_for_waku(&mut self, envelopes: Vec<Publish>, db: &Db) -> Stored<()> {
+        let slot = NANOS / envelopes.len().clamp(1, NANOS as usize) as i64;
+        for (order, Publish { ticket, topic, named, timestamp, payload }) in (0..).zip(envelopes) {
+            // Stores sort by timestamp. A plain count would keep the order too, but mark the sender.
+            let within_the_millisecond = (order * slot + rand::random_range(0..slot)).min(NANOS - 1);
+            let message = WakuMessage {
+                payload: payload.into(),
+                content_topic: topic.content_topic(),
+                version: Some(NOISE_PAYLOAD),
+                timestamp: Some(timestamp.saturating_mul(NANOS).saturating_add(within_the_millisecond)),
+                ..WakuMessage::default()
+            };
+            let shard = topic.shard(self.remembered.shard_count);
+            let named = named.then(|| topic.pubsub_topic(self.remembered.cluster));
+            let hash = message.hash(&named.clone().unwrap_or_else(|| self.node.pubsub_topic(shard)));
+            db.keep_envelope(&message.payload, &hash, timestamp)?;
+            // Stores know that it is ours in any case, since it is read back from them.
+            db.keep_seen(&hash, timestamp)?;
+            self.sealed.push(Outgoing { ticket, shard, named, hash, message });
+        }
+        Ok(())
+    }
 }
 
 /// Publishes each batch in order, until the queue closes.
