@@ -94,6 +94,7 @@ impl Shape {
 }
 
 /// Marks a block as a repeat of earlier messages, for those who joined after one epoch and until another.
+/// Its body is under the key of the latter, so that later joiners cannot read it.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Encore {
     pub(crate) last_seq: u64,

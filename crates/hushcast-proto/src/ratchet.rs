@@ -205,6 +205,11 @@ impl Ratchet {
         header.step < self.sending.step || header.key == self.own_public && header.number < self.sending.course.next
     }
 
+    /// Goes up by two with each round trip.
+    pub(crate) fn step(&self) -> u64 {
+        self.sending.step
+    }
+
     pub(crate) fn has_skipped(&self) -> bool {
         !self.skipped.is_empty()
     }

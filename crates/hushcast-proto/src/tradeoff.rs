@@ -9,6 +9,7 @@ use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 
 use crate::context::{HOUR, MINUTE};
+use crate::conversation::ENVELOPES_AHEAD;
 use crate::{Rotation, Secret, Topic, Window, envelope};
 
 const HOURS: u64 = 3;
@@ -114,10 +115,18 @@ impl Population {
         let (samples, changes) = (crowds.len().max(1) as f64, f64::from(changes.max(1)));
         let crowd = crowds.iter().sum::<usize>() as f64 / samples;
         let own_daily = count / f64::from(self.conversations.max(1)) * 24.0 / HOURS as f64 * envelope::SMALLEST as f64;
+        // A light node listens on the heads' topic too, and under a ratchet on two chains.
+        let listened = match rotation {
+            Rotation::Window(_) => 2,
+            Rotation::Key | Rotation::Nonce => 3,
+            Rotation::Message => 1 + 2 * ENVELOPES_AHEAD as i32,
+        };
+        let p = f64::from(buckets.get());
+        let distinct = p * (1.0 - (1.0 - 1.0 / p).powi(listened));
         Tradeoff {
             crowd,
             small_crowd: crowds.get(crowds.len() / 20).copied().unwrap_or(0),
-            download: own_daily * (crowd + 1.0),
+            download: own_daily * (crowd * distinct + 1.0),
             mesh: f64::from(meshed) / samples,
             linked: f64::from(by_history.max(by_timing)) / changes,
             chance: chance / changes,
@@ -148,16 +157,13 @@ impl Population {
                 if time >= HOURS * HOUR {
                     break;
                 }
-                let turn = match rotation {
-                    Rotation::Window(window) => window.number(time as i64) as u64,
-                    Rotation::Key | Rotation::Nonce => number / 2,
-                    Rotation::Message => number,
-                };
+                // The ends take turns, so a ratchet steps with every envelope.
+                let turn =
+                    if let Rotation::Window(window) = rotation { window.number(time as i64) as u64 } else { number };
                 // A ratchet's secrets are as unrelated as these.
                 let (secret, context) = match rotation {
                     Rotation::Window(_) => (root.clone(), turn.to_be_bytes()),
-                    Rotation::Key | Rotation::Nonce => (root.derive("step", &turn.to_be_bytes()), [0; 8]),
-                    Rotation::Message => (root.derive("step", &(number / 2).to_be_bytes()), number.to_be_bytes()),
+                    _ => (root.derive("step", &turn.to_be_bytes()), [0; 8]),
                 };
                 let bucket = crate::topic::bucket(&secret, &context, buckets);
                 let unique = rotation == Rotation::Nonce;

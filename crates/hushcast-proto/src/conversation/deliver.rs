@@ -104,7 +104,13 @@ impl Conversation {
     }
 
     pub(super) fn decrypt(&mut self, block: &Block) -> Option<Zeroizing<Vec<u8>>> {
-        self.charter.transient().block_key(block.header.mark.epoch, block.header.log.channel)?.open(&[], block.body)
+        self.charter
+            .transient()
+            .block_key(
+                block.header.encore.map_or(block.header.mark.epoch, |encore| encore.until),
+                block.header.log.channel,
+            )?
+            .open(&[], block.body)
     }
 
     /// Puts the entries of `plaintext` in the inbox. Returns false, with none put, if any is malformed.

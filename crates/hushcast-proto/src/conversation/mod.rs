@@ -38,6 +38,7 @@ pub(crate) use self::receive::Arrival;
 use self::repair::Repairs;
 pub use self::settings::{Change, Expect, Expectation};
 pub use self::status::{ChannelStatus, MemberStatus, Progress};
+pub(crate) use self::topics::ENVELOPES_AHEAD;
 pub(crate) use self::welcome::Welcome;
 #[cfg(test)]
 pub(crate) use self::{charter::EpochKey, charter::Era, topics::data_context, topics::heads_context};

@@ -218,7 +218,7 @@ impl Conversation {
         form: Form,
         plaintext: &[u8],
     ) -> Stored<()> {
-        let key = self.charter.transient().block_key(epoch, log.channel);
+        let key = self.charter.transient().block_key(form.1.map_or(epoch, |encore| encore.until), log.channel);
         let body = key.ok_or_else(|| StorageError::damaged("the group key"))?.seal(cx.rng, &[], plaintext);
         self.append(cx, log, epoch, form, &body)
     }

@@ -31,6 +31,8 @@ pub(super) struct Pair {
     era: EraId,
     /// The timestamp of the other end's newest envelope.
     newest: Timestamp,
+    /// The step of the ratchet at which to renew the window secret once more.
+    renew_at: Option<u64>,
     /// The seed of a handshake that we began.
     calling: Option<Secret>,
     /// The seed and first frame of one that the other end began.
@@ -68,6 +70,7 @@ impl Pair {
             retired: VecDeque::new(),
             era,
             newest: cx.now.wall,
+            renew_at: None,
             calling: None,
             answering: None,
             confirmation: None,
@@ -113,8 +116,16 @@ impl Conversation {
         self.pair.as_ref().is_some_and(|pair| pair.calling.is_some())
     }
 
+    /// A thief of the keys can still read this renewal, but not one that comes two round trips later.
+    pub(super) fn renew_pair_twice(&mut self, cx: &mut Context) {
+        if let Some(pair) = self.pair.as_mut().map(|pair| pair.edit()) {
+            pair.renew_at = Some(pair.ratchet.step() + 4);
+        }
+        self.renew_pair(cx);
+    }
+
     /// A fresh window secret, which reaches the other end inside the ratchet.
-    pub(super) fn renew_pair(&mut self, cx: &mut Context) {
+    fn renew_pair(&mut self, cx: &mut Context) {
         let id = (self.charter.newest_era().0.saturating_add(1), cx.rng.next_u64());
         let in_use = self.sending_era().0;
         self.charter.edit().add_era(Era::new(id, &Secret::random(cx.rng), cx.now.wall), in_use);
@@ -141,7 +152,9 @@ impl Conversation {
             }
         }
         let age = self.charter.eras.last().map_or(0, |era| cx.now.since(era.began));
-        if self.charter.me == OWNER && age > RENEWAL_INTERVAL && !self.is_renewing() {
+        let healed = self.pair.as_mut().filter(|pair| pair.renew_at.is_some_and(|step| pair.ratchet.step() >= step));
+        let healed = healed.is_some_and(|pair| pair.edit().renew_at.take().is_some());
+        if healed || self.charter.me == OWNER && age > RENEWAL_INTERVAL && !self.is_renewing() {
             self.renew_pair(cx);
         }
         seed.is_none()

@@ -45,6 +45,9 @@ impl Conversation {
     fn handle_block(&mut self, cx: &mut Context, era: EraId, block: &Block, bytes: &[u8]) -> Stored<()> {
         let header = block.header;
         let (log, index) = (header.log, header.index());
+        if !self.reads(log) {
+            return self.handle_voucher(cx, era, log, &block.voucher());
+        }
         if !self.admits(log, index, era) {
             return Ok(());
         }
@@ -79,18 +82,21 @@ impl Conversation {
         self.deliver_from(cx, &header)
     }
 
-    /// Whether `log` is one that we read, and may go as far as `index`.
+    pub(super) fn reads(&self, log: LogId) -> bool {
+        self.follows(log.channel) || self.writes(log)
+    }
+
+    /// Whether `log` may go as far as `index`.
     pub(super) fn admits(&self, log: LogId, index: u64, era: EraId) -> bool {
         let Some(writer) = self.charter.member(log.writer) else { return false };
-        let may_write = match (log.channel, &writer.removed) {
+        match (log.channel, &writer.removed) {
             (CONTROL, _) => log == CONTROL_LOG && self.charter.kind == Kind::Group,
             // The removed writer still holds the old era's keys, so only the others may bring its blocks.
             (_, Some(removal)) => {
                 era.0 >= removal.era && removal.last.iter().any(|&(id, last)| id == log && index <= last)
             }
             (_, None) => writer.role != Role::Reader,
-        };
-        may_write && (self.follows(log.channel) || self.writes(log))
+        }
     }
 
     fn has_room_for(&self, header: &Header) -> bool {

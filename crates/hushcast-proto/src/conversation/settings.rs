@@ -13,6 +13,8 @@ use crate::ids::{CONTROL, ChannelId, MemberId};
 use crate::storage::Stored;
 use crate::{Context, Error, Rotation, TopicCarrier, TopicSettings};
 
+/// No writer can use up the count of changes with one head.
+const LONGEST_JUMP: u32 = 4096;
 /// Earlier settings kept for one channel, the oldest among them.
 const MOST_EARLIER: usize = 8;
 
@@ -121,7 +123,7 @@ impl Conversation {
         };
         match self.charter.kind {
             Kind::Group if change.renew => self.rekey(cx, None)?,
-            Kind::Pair if change.renew => self.renew_pair(cx),
+            Kind::Pair if change.renew => self.renew_pair_twice(cx),
             _ => {}
         }
 
@@ -208,6 +210,7 @@ impl Conversation {
             }
             let workable = |settings: &Agreed| {
                 settings.version.0 <= self.charter.roster.epoch.era
+                    && settings.version.1 <= ours.version.1.saturating_add(LONGEST_JUMP)
                     && Change::default().topics(self.charter.kind, settings.topics).is_ok()
             };
             match theirs.filter(workable) {

@@ -12,7 +12,7 @@ use crate::{Network, Rotation, Timestamp, Topic, TopicSettings, Window, codec};
 
 /// Under the `message` rotation, how many envelopes ahead to look. After a longer run of losses a head
 /// shows the way, since heads keep to the window's topic.
-const ENVELOPES_AHEAD: u64 = 8;
+pub(crate) const ENVELOPES_AHEAD: u64 = 8;
 /// How many joins back to look for writers that have not heard of them yet.
 const STEPS_BACK: u16 = 2;
 

@@ -278,3 +278,21 @@ fn a_member_that_missed_a_hundred_renewals_is_brought_along() {
     world.run(MINUTE);
     assert_eq!(world.inbox(1), ["text"]);
 }
+
+#[test]
+fn members_that_hold_different_leftovers_of_removed_writers_fall_quiet() {
+    let mut world = World::group(5);
+    for (writer, reader) in [(3, 1), (4, 2)] {
+        [writer, reader].into_iter().for_each(|home| world.move_to(home, Place::Partitioned));
+        world.send(writer, &["past the cut"]);
+        [writer, reader].into_iter().for_each(|home| world.move_to(home, Place::Offline));
+    }
+    for name in ["home3", "home4"] {
+        world.act(0, |engine, cx| engine.remove(cx, "ops", name)).unwrap();
+    }
+    (1..3).for_each(|home| world.move_to(home, Place::Connected));
+    world.run(MINUTE);
+    let before = world.sent.len();
+    world.run(10 * MINUTE);
+    assert!(world.sent.len() - before < 10);
+}

@@ -122,3 +122,20 @@ fn the_secrets_of_old_windows_are_erased() {
         (Ok(false), Ok(true))
     );
 }
+
+#[test]
+fn a_renewal_straight_after_a_theft_still_shakes_the_thief_off() {
+    let mut world = World::with_channel(1, 2, Kind::Pair, Change::default());
+    let (keys, theft) = (world.homes[1].disk.keys_only(), world.sent.len());
+    world.change(0, Change { renew: true, ..Change::default() });
+    for _ in 0..4 {
+        world.send(0, &["text"]);
+        world.run(SECOND);
+    }
+    world.send(0, &["last"]);
+    world.pruned_before = world.time;
+    let (thief, last) = (world.add_home(keys), world.sent.len() - 1);
+    world.move_to(thief, Place::Offline);
+    let recognised: Vec<_> = (theft..=last).map(|number| world.show(thief, number, Source::Request).unwrap()).collect();
+    assert_eq!((recognised.first(), recognised.last()), (Some(&true), Some(&false)));
+}

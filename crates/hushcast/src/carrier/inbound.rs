@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use hushcast_proto::{CLOCK_SKEW, Context, Engine, Source, Timestamp};
+use hushcast_proto::{CLOCK_SKEW, Context, Engine, History, Source, Timestamp};
 use hushcast_waku::{Delivery, MessageHash, PeerId, WakuMessage};
 use tokio::time::Instant;
 
@@ -14,6 +14,8 @@ use crate::db::{Db, Stored};
 /// Progress that lies in the future was recorded under a fast clock, ours or the store's. The store is
 /// then read again from this long ago.
 const REREAD: Timestamp = 2 * 24 * 3600 * 1000;
+/// Going back to the very millisecond would point at the envelope that caused it.
+const REWIND_STEP: Timestamp = 60 * 1000;
 /// How often a long pass records its progress.
 const SAVE_INTERVAL: Duration = Duration::from_millis(500);
 
@@ -46,19 +48,24 @@ impl Carrier {
         db: &mut Db,
     ) -> Stored<bool> {
         let (now, timestamp) = (self.clock.now(), millis(message));
-        if source == Source::Request || message.content_topic.starts_with("/hushcast/") {
-            self.seen.insert(*hash, timestamp);
+        if source == Source::Relay && !message.content_topic.starts_with("/hushcast/") {
+            return Ok(false);
         }
+        self.seen.insert(*hash, timestamp);
         let payload = &message.payload;
-        if !engine.recognises(now.wall, timestamp, payload) || db.has_envelope(payload)? {
+        let ours = engine.recognises(now.wall, timestamp, payload);
+        if ours && db.has_envelope(payload)? {
             return Ok(false);
         }
         let cx = &mut Context { storage: db, rng: &mut rand::rng(), now };
-        let dealt_with = engine.handle_envelope(cx, source, timestamp, payload)?;
-        if dealt_with {
-            db.keep_envelope(payload, hash, timestamp)?;
+        let done = ours && engine.handle_envelope(cx, source, timestamp, payload)?;
+        if ours {
+            db.keep_envelope(payload, hash, timestamp, done)?;
         }
-        Ok(dealt_with)
+        if !done {
+            self.unopened.keep(*hash, message);
+        }
+        Ok(done)
     }
 
     pub(super) fn start_pass(&mut self, store: PeerId, db: &Db) -> Stored<()> {
@@ -99,6 +106,7 @@ impl Carrier {
             Step::Plan(from, answer) => {
                 let now = self.clock.now().wall;
                 let _called_off = answer.send(engine.interest(from, now).map(|interest| {
+                    self.asked_for = (interest.from, interest.topics.clone());
                     let last = interest.until >= now;
                     (interest, last)
                 }));
@@ -143,13 +151,27 @@ impl Carrier {
         db.set_fetched(store, fetched)
     }
 
-    /// The engine has keys now that it lacked when envelopes from `since` on went by.
-    pub(super) fn refetch(&mut self, since: Timestamp, db: &Db) -> Stored<()> {
-        self.seen.forget_since(since, db)?;
+    /// The engine has keys or topics now that it lacked when envelopes from `since` on went by. Going
+    /// back to the stores shows them that something then concerned us, so it is the last resort.
+    pub(super) fn refetch(&mut self, since: Timestamp, engine: &mut Engine, db: &mut Db) -> Stored<()> {
+        let (at_hand, complete) = self.unopened.take_since(since);
+        for (hash, message) in at_hand {
+            self.take_in(&hash, &message, Source::Request, engine, db)?;
+        }
+        let topics = engine.interest(since, self.clock.now().wall).map(|interest| interest.topics).unwrap_or_default();
+        let (asked_from, asked_for) = &self.asked_for;
+        if complete && (topics == *asked_for || topics.is_subset(asked_for) && *asked_from <= since) {
+            return Ok(());
+        }
+        let since = since - since.rem_euclid(REWIND_STEP);
+        if !complete {
+            self.seen.forget_since(since, db)?;
+        }
         for running in self.stores.stores.values_mut().filter_map(|store| store.running.as_mut()) {
             running.ceiling = running.ceiling.min(since);
         }
         self.stores.next_round();
+        self.told.history = self.told.history.min(History::Partial);
         db.rewind_stores(since)
     }
 }

@@ -12,11 +12,12 @@ mod report;
 mod seen;
 mod stores;
 mod timekeepers;
+mod unopened;
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::time::Duration;
 
-use hushcast_proto::{Context, Engine, History, Network, Outcome, Reach, Timestamp, Topic};
+use hushcast_proto::{CLOCK_SKEW, Context, Engine, History, Network, Outcome, Reach, Timestamp, Topic};
 use hushcast_waku::{Delivery, Node, Peer, PeerId, Subscription, WakuMessage};
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, watch};
@@ -30,6 +31,7 @@ pub(crate) use self::publish::publish;
 use self::publish::{Absence, Landing, Outgoing};
 use self::seen::Seen;
 use self::stores::Stores;
+use self::unopened::Unopened;
 use crate::db::{Db, Remembered, Stored};
 use crate::directory::Directory;
 use crate::{Error, Options};
@@ -87,6 +89,9 @@ pub(crate) struct Carrier {
     stores: Stores,
     passes: u64,
     seen: Seen,
+    unopened: Unopened,
+    /// The start and the topics of the latest pass.
+    asked_for: (Timestamp, BTreeSet<Topic>),
     /// The session in which each named peer was last asked the time, when, and whether it has yet to say.
     timekeepers: BTreeMap<PeerId, (u64, Instant, bool)>,
     /// What the engine was last told.
@@ -130,6 +135,8 @@ impl Carrier {
             stores: Stores::new(node.peer_id()),
             passes: 0,
             seen: Seen::default(),
+            unopened: Unopened::new(db.furthest_fetched()? + CLOCK_SKEW),
+            asked_for: Default::default(),
             timekeepers: BTreeMap::new(),
             told: Network::default(),
             caught_up_at: None,
@@ -312,18 +319,20 @@ impl Carrier {
         for channel in self.announced.iter().filter(|_| returning) {
             engine.announce(&mut cx, channel.as_deref());
         }
-        let actions = engine.poll(&mut cx)?;
-        self.seal_for_waku(actions.publish, db)?;
-        self.to_join = actions.meshes.or(self.to_join.take());
-        if let Some(since) = actions.refetch {
-            self.refetch(since, db)?;
-            self.told.history = self.told.history.min(History::Partial);
-        }
+        let engine_wake = loop {
+            let actions = engine.poll(&mut Context { storage: db, rng: &mut rand::rng(), now: self.clock.now() })?;
+            self.seal_for_waku(actions.publish, db)?;
+            self.to_join = actions.meshes.or(self.to_join.take());
+            match actions.refetch {
+                Some(since) => self.refetch(since, engine, db)?,
+                None => break actions.wake,
+            }
+        };
 
         let (now, shard_count) = (self.clock.now().wall, self.remembered.shard_count);
         let topics_change = self.light.as_mut().map(|light| light.follow(engine, now, shard_count));
         let mut wake = [
-            actions.wake.and_then(|steady| self.clock.instant(steady)),
+            engine_wake.and_then(|steady| self.clock.instant(steady)),
             history_changes,
             topics_change,
             self.dialling(),

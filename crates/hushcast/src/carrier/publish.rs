@@ -63,7 +63,7 @@ impl Carrier {
             let shard = topic.shard(self.remembered.shard_count);
             let named = named.then(|| topic.pubsub_topic(self.remembered.cluster));
             let hash = message.hash(&named.clone().unwrap_or_else(|| self.node.pubsub_topic(shard)));
-            db.keep_envelope(&message.payload, &hash, timestamp)?;
+            db.keep_envelope(&message.payload, &hash, timestamp, true)?;
             // Stores know that it is ours in any case, since it is read back from them.
             db.keep_seen(&hash, timestamp)?;
             self.sealed.push(Outgoing { ticket, shard, named, hash, message });

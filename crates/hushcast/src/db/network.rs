@@ -53,6 +53,11 @@ impl Db {
         Ok(())
     }
 
+    /// The furthest that any store has been read.
+    pub(crate) fn furthest_fetched(&self) -> Stored<Timestamp> {
+        Ok(self.find("SELECT coalesce(max(fetched), 0) FROM stores", [], |row| row.get(0))?.unwrap_or(0))
+    }
+
     pub(crate) fn earliest_seen(&self, store: PeerId) -> Stored<Option<Timestamp>> {
         Ok(self.find("SELECT earliest FROM stores WHERE peer = ?", [store.to_bytes()], |row| row.get(0))?.flatten())
     }
@@ -70,15 +75,21 @@ impl Db {
     }
 
     pub(crate) fn has_envelope(&self, payload: &[u8]) -> Stored<bool> {
-        Ok(self.find("SELECT 1 FROM envelopes WHERE nametag = ?", [payload.get(..NAMETAG)], |_| Ok(()))?.is_some())
+        Ok(self
+            .find("SELECT 1 FROM envelopes WHERE nametag = ? AND done", [payload.get(..NAMETAG)], |_| Ok(()))?
+            .is_some())
     }
 
-    pub(crate) fn keep_envelope(&self, payload: &[u8], hash: &MessageHash, timestamp: Timestamp) -> Stored<()> {
-        self.run(
-            "INSERT OR IGNORE INTO envelopes VALUES (?, ?, ?)",
-            (payload.get(..NAMETAG), short_hash(hash), timestamp),
-        )
-        .map(drop)
+    pub(crate) fn keep_envelope(
+        &self,
+        payload: &[u8],
+        hash: &MessageHash,
+        timestamp: Timestamp,
+        done: bool,
+    ) -> Stored<()> {
+        let sql =
+            "INSERT INTO envelopes VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO UPDATE SET hash = ?2, done = 1 WHERE ?4";
+        self.run(sql, (payload.get(..NAMETAG), short_hash(hash), timestamp, done)).map(drop)
     }
 
     /// The short hashes of the envelopes that this home sent or opened.

@@ -35,8 +35,13 @@ CREATE TABLE settings (name TEXT PRIMARY KEY, value BLOB NOT NULL) STRICT, WITHO
 -- The time up to which each store has been read, and the earliest timestamp ever seen in it.
 CREATE TABLE stores (peer BLOB PRIMARY KEY, fetched INTEGER NOT NULL, earliest INTEGER) STRICT, WITHOUT ROWID;
 
--- The envelopes that this home sent or opened, by nametag, so that none is acted on twice.
-CREATE TABLE envelopes (nametag BLOB PRIMARY KEY, hash BLOB NOT NULL, timestamp INTEGER NOT NULL) STRICT, WITHOUT ROWID;
+-- The envelopes of this home's channels, by nametag. One that is `done` is not acted on again.
+CREATE TABLE envelopes (
+    nametag BLOB PRIMARY KEY,
+    hash BLOB NOT NULL,
+    timestamp INTEGER NOT NULL,
+    done INTEGER NOT NULL
+) STRICT, WITHOUT ROWID;
 
 -- The Waku hashes that the next pass over a store will list again, whoever's envelopes they are.
 CREATE TABLE seen (hash BLOB PRIMARY KEY, timestamp INTEGER NOT NULL) STRICT, WITHOUT ROWID;

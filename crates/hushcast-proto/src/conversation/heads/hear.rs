@@ -5,13 +5,23 @@ use crate::block::{HIGHEST, Position, Voucher};
 use crate::context::SECOND;
 use crate::conversation::receive::Arrival;
 use crate::conversation::{Conversation, EraId, Kind};
-use crate::ids::{CONTROL, CONTROL_LOG, LogId, MemberId};
+use crate::ids::{CONTROL, CONTROL_LOG, LogId, MemberId, OWNER};
 use crate::ranges::Indices;
 use crate::storage::Stored;
 use crate::{CLOCK_SKEW, Context, codec, limits};
 
 /// The end of a log, and the two sides of a fork in it.
 const MOST_VOUCHERS: usize = 3;
+
+impl Head {
+    fn is_sound(&self) -> bool {
+        let sound = |ack: &Ack| ack.through <= ack.top && ack.top < HIGHEST && ack.vouchers.len() <= MOST_VOUCHERS;
+        self.acks.len() <= super::tell::MOST_ACKS
+            && self.acks.iter().all(sound)
+            && self.tips.len() <= limits::CHANNELS + 1
+            && self.tips.iter().all(|tip| tip.log.writer == self.from)
+    }
+}
 
 impl Conversation {
     /// Returns false if it is from a member that we do not know yet.
@@ -21,7 +31,7 @@ impl Conversation {
         arrival: Arrival,
         signed: &SignedHead,
     ) -> Stored<bool> {
-        let Some(head) = codec::decode::<Head>(&signed.head) else { return Ok(true) };
+        let Some(head) = codec::decode::<Head>(&signed.head).filter(Head::is_sound) else { return Ok(true) };
         let Some(sender) = self.charter.member(head.from) else {
             // A joiner's head may be our first news of its joining.
             let control = head.acks.iter().find(|ack| ack.log == CONTROL_LOG).and_then(|ack| ack.vouchers.first());
@@ -35,7 +45,7 @@ impl Conversation {
     }
 
     fn heed(&mut self, cx: &mut Context, arrival: Arrival, head: &Head) -> Stored<()> {
-        for tip in head.tips.iter().filter(|tip| tip.log.writer == head.from).take(limits::CHANNELS + 1) {
+        for tip in &head.tips {
             self.handle_tip(cx, arrival, tip)?;
         }
         if head.from == self.charter.me {
@@ -46,9 +56,7 @@ impl Conversation {
 
         // A sender in an old era could not open our answers. It is sent the roster, and nothing else.
         let current = self.charter.kind == Kind::Pair || arrival.era == self.charter.newest_era();
-        for ack in
-            head.acks.iter().filter(|ack| ack.through <= ack.top && ack.top < HIGHEST).take(super::tell::MOST_ACKS)
-        {
+        for ack in &head.acks {
             self.handle_ack(cx, arrival, head.from, ack, current)?;
         }
         if current {
@@ -83,13 +91,17 @@ impl Conversation {
         voucher: &Voucher,
     ) -> Stored<()> {
         let index = voucher.mark.end.index;
-        if !voucher.mark.is_sound() || !self.admits(id, index, era) {
+        // The owner has to know where every log ends, to say so when it removes the writer.
+        let concerns_us = self.reads(id) || self.charter.me == OWNER && self.channels.contains_key(&id.channel);
+        if !voucher.mark.is_sound() || !concerns_us || !self.admits(id, index, era) {
             return Ok(());
         }
         let ours = self.label(cx, id, index)?.map(|label| label.voucher());
         let rival = ours.filter(|ours| ours.digest != voucher.digest);
         let news = match self.logs.get(&id) {
-            Some(log) => index > log.tip() || rival.is_some() && (log.fork.is_none() || self.writes(id)),
+            Some(log) => {
+                index > log.tip() || rival.is_some() && (log.fork.is_none() || self.writes(id) && id.channel != CONTROL)
+            }
             None => true,
         };
         if !news || !self.is_signed(id, voucher) {
@@ -149,7 +161,7 @@ impl Conversation {
         current: bool,
     ) -> Stored<()> {
         let id = ack.log;
-        for voucher in ack.vouchers.iter().take(MOST_VOUCHERS) {
+        for voucher in &ack.vouchers {
             self.handle_voucher(cx, arrival.era, id, voucher)?;
         }
         let tip = self.logs.get(&id).map_or(0, |log| log.tip());
@@ -160,9 +172,10 @@ impl Conversation {
             self.want(cx, id, from, &ack.missing)?;
         }
         // Our head shows the sender that we are behind, and it answers with its proof.
-        if ack.top > tip && ack.vouchers.is_empty() && self.admits(id, ack.top, arrival.era) {
-            self.make_room_for_branch(cx, id)?;
-            self.logs.edit_or_default(id);
+        if ack.top > tip && ack.vouchers.is_empty() && self.reads(id) && self.admits(id, ack.top, arrival.era) {
+            if !self.logs.contains_key(&id) {
+                self.pulse.doubt(id);
+            }
             self.acknowledge(cx, id, u64::MAX);
         }
 
@@ -186,7 +199,9 @@ impl Conversation {
         let Some(since) = self.charter.member(head.from).map(|member| member.since) else { return };
         let lacks = self.logs.iter().filter(|&(&id, log)| {
             let own = self.writes(id);
-            if id.channel == CONTROL || head.unfollowed.contains(&id.channel) || !own && !self.follows(id.channel) {
+            // What a removed writer sent past its last block is no use to offer.
+            let counts = self.reads(id) && self.admits(id, log.tip(), self.charter.newest_era());
+            if id.channel == CONTROL || head.unfollowed.contains(&id.channel) || !counts {
                 return false;
             }
             let tip = head.tips.iter().find(|tip| tip.log == id).map(|tip| tip.voucher.mark.end.index);

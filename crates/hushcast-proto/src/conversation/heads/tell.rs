@@ -1,5 +1,7 @@
 //! When to send a head, and what to put in it.
 
+use std::collections::BTreeSet;
+
 use super::{Ack, Check, Head, SignedHead, Tip, digest};
 use crate::carrier::Carrier;
 use crate::context::{Backoff, HOUR, SECOND};
@@ -31,6 +33,8 @@ pub(in crate::conversation) struct Pulse {
     last: Option<u64>,
     /// The last log that had its turn to be acknowledged.
     turn: Option<LogId>,
+    /// Logs that some member has named without proof. The next head says that we have none of them.
+    doubted: BTreeSet<LogId>,
     /// An older era to answer in as well.
     pub(in crate::conversation) stale_era: Option<EraId>,
 }
@@ -48,6 +52,12 @@ impl Pulse {
         self.probes.reset();
         let due = cx.after(SECOND + spacing(members));
         self.probe_at = Some(self.probe_at.filter(|&at| at > cx.now.steady).map_or(due, |at| at.min(due)));
+    }
+
+    pub(super) fn doubt(&mut self, log: LogId) {
+        if self.doubted.len() < USUAL_ACKS {
+            self.doubted.insert(log);
+        }
     }
 
     pub(in crate::conversation) fn is_quiet(&self) -> bool {
@@ -170,7 +180,10 @@ impl Conversation {
 
     fn beat_is_due(&mut self, cx: &mut Context, members: usize) -> bool {
         // Three or four to an interval, so that two may be lost.
-        let interval = self.expected_interval().map_or(u64::MAX, |every| every / 4).min(idle_interval(members));
+        let interval = self
+            .expected_interval()
+            .map_or(u64::MAX, |every| every / 4)
+            .clamp(spacing(members), idle_interval(members));
         if self.pulse.beat.is_none_or(|(planned, _)| planned != interval) {
             let elapsed = cx.now.since(self.contacts.get(&self.charter.me).map_or(0, |own| own.heard));
             self.pulse.beat = Some((interval, cx.after(interval.saturating_sub(elapsed))));
@@ -206,6 +219,16 @@ impl Conversation {
             let (through, top) = (state.held.through(), state.tip());
             acks.push(Ack { log, through, check: self.check(cx, log, through)?, top, vouchers, missing });
         }
+        let doubted = std::mem::take(&mut self.pulse.doubted).into_iter().filter(|log| !self.logs.contains_key(log));
+        acks.extend(doubted.map(|log| Ack {
+            log,
+            through: 0,
+            check: None,
+            top: 0,
+            vouchers: Vec::new(),
+            missing: Vec::new(),
+        }));
+        acks.truncate(MOST_ACKS);
         Ok(Head {
             from: self.charter.me,
             made: cx.now.wall,
