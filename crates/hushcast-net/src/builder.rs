@@ -95,7 +95,7 @@ impl Builder {
             wanted: watch::Sender::default(),
             stopping: watch::Sender::new(false),
             peers: peers_receiver,
-            pressure: Default::default(),
+            pressures: Default::default(),
             commons: Arc::new(Commons::new(config.limits.clone())),
             protocols: Default::default(),
         }));

@@ -4,10 +4,10 @@ use std::sync::{Arc, OnceLock};
 
 use libp2p::{Multiaddr, PeerId, StreamProtocol, gossipsub::TopicScoreParams, multiaddr::Protocol};
 use prometheus_client::registry::Registry;
-use tokio::sync::{Mutex, mpsc, oneshot, watch};
+use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::{
-    Link, Peers, Publication, PublishError, StreamError, driver::Command, gossip::Pressure, limits::Commons,
+    Link, Peers, Publication, PublishError, StreamError, driver::Command, gossip::Pressures, limits::Commons,
     peers::WantedPeers,
 };
 
@@ -36,8 +36,7 @@ pub(crate) struct Shared {
     pub wanted: watch::Sender<WantedPeers>,
     pub stopping: watch::Sender<bool>,
     pub peers: watch::Receiver<Peers>,
-    /// What the last publication met. The lock is fair, which keeps publishers in order.
-    pub pressure: Mutex<Pressure>,
+    pub pressures: Pressures,
     pub commons: Arc<Commons>,
     /// Set when the swarm starts.
     pub protocols: OnceLock<Arc<[StreamProtocol]>>,
@@ -102,17 +101,28 @@ impl Net {
         link.ok_or(StreamError::NotConnected)
     }
 
-    /// Queues a message for every peer subscribed to the topic, in the order of the calls.
+    /// Queues a message for every peer subscribed to the topic, in the order of the calls on it.
     ///
-    /// Waits first if those peers are behind with earlier messages.
+    /// Waits first if those peers are behind with the topic's earlier messages.
     pub async fn publish(&self, topic: String, data: Vec<u8>) -> Result<Publication, PublishError> {
-        let mut pressure = self.0.pressure.lock().await;
-        pressure.ease_for_publisher().await;
+        self.publish_in_turn(topic, data, true).await
+    }
+
+    /// Publishes a peer's message. As for one that it gossiped, nobody waits over two seconds for
+    /// slow recipients, since the peer may be one of them.
+    pub async fn publish_for_peer(&self, topic: String, data: Vec<u8>) -> Result<Publication, PublishError> {
+        self.publish_in_turn(topic, data, false).await
+    }
+
+    async fn publish_in_turn(&self, topic: String, data: Vec<u8>, is_own: bool) -> Result<Publication, PublishError> {
+        let mut pressure = self.0.pressures.of(&topic).lock_owned().await;
+        pressure.ease_for_publisher(is_own).await;
         let (reply, outcome) = oneshot::channel();
         let command = Command::Publish { topic, data, reply };
         self.0.commands.send(command).await.map_err(|_| PublishError::Stopped)?;
         let publication;
         (publication, *pressure) = outcome.await.map_err(|_| PublishError::Stopped)??;
+        pressure.is_own = is_own;
         Ok(publication)
     }
 

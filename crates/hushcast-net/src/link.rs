@@ -127,6 +127,12 @@ impl Link {
         timeout(REQUEST_TIMEOUT, exchange).await.map_err(|_| StreamError::TimedOut)?
     }
 
+    /// Counts a frame of a long-lived stream as a request, and waits while the peer is over its rates.
+    pub async fn charge(&self, bytes: usize) {
+        self.0.allowance.charge_bytes(bytes);
+        drop(self.0.allowance.take_turn().await);
+    }
+
     /// Waits, for at most two seconds, until the gossip queued for this peer has been written.
     pub async fn flush_gossip(&self) {
         self.0.flow.flush().await;

@@ -21,7 +21,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_YAMUX_STREAMS: usize = 256;
 /// mplex has no flow control, so all that bounds its buffers is a count of streams and of frames.
 const MAX_MPLEX_STREAMS: usize = 64;
-const MAX_MPLEX_FRAMES: usize = 8;
+const MAX_MPLEX_FRAMES: usize = 1;
 /// js-libp2p puts a whole mplex frame, of up to 1 MiB, into one WebSocket message.
 const MAX_WEBSOCKET_MESSAGE: usize = 2 << 20;
 

@@ -51,10 +51,10 @@ impl Queue {
         }
     }
 
-    fn pop(&mut self) -> Option<Delivery> {
+    fn pop(&mut self) -> Option<(Delivery, usize)> {
         let (delivery, cost) = self.deliveries.pop_front()?;
         self.bytes -= cost;
-        Some(delivery)
+        Some((delivery, cost))
     }
 }
 
@@ -85,7 +85,12 @@ impl Subscription {
         }
     }
 
-    pub(crate) fn pop(&self) -> Option<Delivery> {
+    fn pop(&self) -> Option<Delivery> {
+        self.pop_with_cost().map(|(delivery, _)| delivery)
+    }
+
+    /// The next delivery, and the bytes of memory that it keeps alive.
+    pub(crate) fn pop_with_cost(&self) -> Option<(Delivery, usize)> {
         lock(&self.0.queue).pop()
     }
 }

@@ -42,6 +42,9 @@ const TOTAL_BUDGET: usize = 32 << 20;
 const FRAMING: usize = 16;
 /// How far ahead of their rate new messages may run.
 const MESSAGE_BURST: Duration = Duration::from_secs(30);
+/// Topics kept for all connections that dialled in. Each is sure of a few, and of those relayed here.
+const MAX_INBOUND_TOPICS: usize = 32_768;
+const ASSURED_INBOUND_TOPICS: usize = 16;
 const TOO_SLOW: &str = "it could not keep up with the relayed messages";
 
 struct Member {
@@ -263,6 +266,16 @@ impl Gossip {
             return;
         };
         rpc.messages.retain(|message| self.router.topics().any(|topic| *topic == message.topic));
+        if member.endpoint.is_listener() && !rpc.subscriptions.is_empty() {
+            let inbound = self.members.values().filter(|other| other.endpoint.is_listener());
+            let common = MAX_INBOUND_TOPICS.saturating_sub(inbound.map(|other| other.topics.len()).sum());
+            let mut room = 0..common.max(ASSURED_INBOUND_TOPICS.saturating_sub(member.topics.len()));
+            let relayed: HashSet<_> = self.router.topics().collect();
+            rpc.subscriptions.retain(|change| {
+                let topic = &change.topic_hash;
+                member.topics.contains(topic) || relayed.contains(topic) || room.next().is_some()
+            });
+        }
         rpc.control_msgs.retain(|control| {
             let bytes = wants::answer_size(control, &self.cache);
             let allowed = bytes == 0 || member.flow.queue_if_room(bytes, self.budget(self.members.len()));

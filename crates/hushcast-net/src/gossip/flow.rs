@@ -6,6 +6,7 @@
 //! disconnected once it is hopeless, which tells it to catch up by other means.
 
 use std::{
+    collections::HashMap,
     pin::{Pin, pin},
     sync::{Arc, Mutex},
     task::{Context, Poll, ready},
@@ -17,7 +18,7 @@ use futures::{
     future::{BoxFuture, select_all},
 };
 use tokio::{
-    sync::Notify,
+    sync::{Mutex as AsyncMutex, Notify},
     time::{Instant, Sleep, sleep_until, timeout, timeout_at},
 };
 
@@ -182,6 +183,21 @@ impl Flow {
     }
 }
 
+/// What the last publication on each topic met. The locks are fair, which keeps publishers in order.
+#[derive(Default)]
+pub(crate) struct Pressures(Mutex<HashMap<String, Arc<AsyncMutex<Pressure>>>>);
+
+impl Pressures {
+    pub(crate) fn of(&self, topic: &str) -> Arc<AsyncMutex<Pressure>> {
+        let mut topics = lock(&self.0);
+        if let Some(pressure) = topics.get(topic) {
+            return pressure.clone();
+        }
+        topics.retain(|_, it| Arc::strong_count(it) > 1 || it.try_lock().is_ok_and(|pressure| pressure.lasts()));
+        topics.entry(topic.to_owned()).or_default().clone()
+    }
+}
+
 /// The congestion that one message met.
 #[derive(Default)]
 pub(crate) struct Pressure {
@@ -189,9 +205,17 @@ pub(crate) struct Pressure {
     pub(super) recipients: usize,
     /// Set while the node as a whole is ahead of its rate of messages.
     pub(super) not_before: Option<Instant>,
+    /// The message was this node's, and not published for a peer.
+    pub(crate) is_own: bool,
 }
 
 impl Pressure {
+    fn lasts(&self) -> bool {
+        let is_congested = |state: &State| !state.ended && state.congestion.is_some();
+        self.not_before.is_some_and(|start| start > Instant::now())
+            || self.congested.iter().any(|flow| is_congested(&lock(&flow.state)))
+    }
+
     /// Waits for the congested recipients, as long as patience with each lasts.
     pub(super) async fn ease(&self) {
         for flow in &self.congested {
@@ -201,13 +225,14 @@ impl Pressure {
         }
     }
 
-    /// Also waits for as long as nobody keeps up, since then this node is the one that is too fast.
-    pub(crate) async fn ease_for_publisher(&self) {
+    /// Between two of this node's own messages, also waits for as long as nobody keeps up, since
+    /// then this node is the one that is too fast.
+    pub(crate) async fn ease_for_publisher(&self, next_is_own: bool) {
         if let Some(start) = self.not_before {
             sleep_until(start).await;
         }
         self.ease().await;
-        if self.recipients > 0 && self.congested.len() == self.recipients {
+        if self.is_own && next_is_own && self.recipients > 0 && self.congested.len() == self.recipients {
             let first = select_all(self.congested.iter().map(|flow| flow.relieved().boxed()));
             let _ = timeout(STALL_LIMIT, first).await;
         }
@@ -240,6 +265,23 @@ mod tests {
         flow.pause(std::future::pending());
         relieve.send(()).unwrap();
         assert!(reader.now_or_never().is_some());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn stalled_subscriber_holds_up_only_own_messages_on_its_topic() {
+        for (last_is_own, next_is_own, wait) in
+            [(true, true, PATIENCE + STALL_LIMIT), (false, true, PATIENCE), (true, false, PATIENCE)]
+        {
+            let (pressures, flow) = (Pressures::default(), Arc::new(Flow::default()));
+            flow.queue(101, 100);
+            *pressures.of("slow").lock().await =
+                Pressure { congested: vec![flow], recipients: 1, not_before: None, is_own: last_is_own };
+            for (topic, wait) in [("other", Duration::ZERO), ("slow", wait)] {
+                let start = Instant::now();
+                pressures.of(topic).lock().await.ease_for_publisher(next_is_own).await;
+                assert_eq!(start.elapsed().as_secs(), wait.as_secs());
+            }
+        }
     }
 
     #[test]

@@ -25,7 +25,7 @@ use libp2p::{
 };
 
 pub(crate) use behaviour::Gossip;
-pub(crate) use flow::{Flow, Pressure};
+pub(crate) use flow::{Flow, Pressure, Pressures};
 pub(crate) use meter::MeteredMuxer;
 
 #[derive(Debug)]

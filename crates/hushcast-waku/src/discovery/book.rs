@@ -14,7 +14,7 @@ use rand::{
 use super::{
     Bootstrap, Capability, Enr,
     offer::{Need, Offer},
-    record::{ip_of, may_contact},
+    record::may_dial,
 };
 use crate::{Config, Multiaddr, PeerId, multiaddr::Protocol};
 
@@ -143,7 +143,7 @@ impl Book {
             Bootstrap::Tree(_) => return,
         };
         let is_bootstrap = source == Source::Bootstrap;
-        addresses.retain(|address| is_bootstrap || ip_of(address).is_none_or(|ip| may_contact(ip, self.public_only)));
+        addresses.retain(|address| is_bootstrap || may_dial(address, self.public_only));
         addresses.truncate(MAX_ADDRESSES);
         let Some(Protocol::P2p(peer)) = addresses.first().and_then(|address| address.iter().last()) else { return };
         let is_foreign = record.and_then(Enr::shards).is_some_and(|(cluster, _)| cluster != self.cluster);

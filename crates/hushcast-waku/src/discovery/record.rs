@@ -168,6 +168,15 @@ pub(super) fn ip_of(address: &Multiaddr) -> Option<IpAddr> {
     }
 }
 
+/// Whether a stranger's multiaddr may be dialled. Transports differ in which of several hosts they
+/// would take, so it must have just one.
+pub(super) fn may_dial(address: &Multiaddr, public_only: bool) -> bool {
+    use Protocol::{Dns, Dns4, Dns6, Dnsaddr, Ip4, Ip6};
+
+    let is_host = |part| matches!(part, Ip4(_) | Ip6(_) | Dns(_) | Dns4(_) | Dns6(_) | Dnsaddr(_));
+    !address.iter().skip(1).any(is_host) && ip_of(address).is_none_or(|ip| may_contact(ip, public_only))
+}
+
 /// Whether an address that a stranger gives may be contacted.
 pub(super) fn may_contact(ip: IpAddr, public_only: bool) -> bool {
     let (link_local, private) = match ip {

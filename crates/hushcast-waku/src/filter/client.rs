@@ -56,11 +56,16 @@ struct Reader {
 }
 
 impl Filter {
-    /// Replaces the topics. nwaku and this crate serve up to 1,000 to one node.
+    /// Replaces the topics. nwaku and this crate serve up to 1,000 to one node. Content topics
+    /// over 512 bytes are left out, as a service node would refuse the others along with them.
     ///
     /// [`Delivery::Lapse`](crate::Delivery::Lapse) marks when new ones take effect.
     pub fn set_topics(&self, topics: impl IntoIterator<Item = FilterTopic>) {
-        let topics = BTreeSet::from_iter(topics);
+        let (topics, overlong): (BTreeSet<_>, _) =
+            topics.into_iter().partition(|topic| topic.content_topic.len() <= MAX_TOPIC_LENGTH);
+        if !overlong.is_empty() {
+            tracing::warn!("a filter leaves out content topics over {MAX_TOPIC_LENGTH} bytes");
+        }
         let before = mem::replace(&mut *lock(&self.reader.topics), topics.clone());
         if before == topics {
             return;

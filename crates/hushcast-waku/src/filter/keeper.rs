@@ -66,12 +66,9 @@ impl Keeper {
             let mut held = self.client.held_at(&self.link);
             if target != held || target != *asked {
                 let surplus = &mem::replace(asked, target.clone()) - &target;
-                match self.request(Action::Unsubscribe, &surplus).await {
-                    Ok(()) | Err(Failure::Forgotten) => {}
-                    Err(failure) => {
-                        asked.extend(surplus);
-                        return Err(failure);
-                    }
+                if let Err(failure) = self.request(Action::Unsubscribe, &surplus).await {
+                    asked.extend(surplus);
+                    return Err(failure);
                 }
                 // All are named again. Otherwise, a server that had just forgotten the rest would
                 // start afresh with the new ones, and answer every ping.
@@ -115,7 +112,11 @@ impl Keeper {
                 content_topics: batch.iter().map(|topic| topic.content_topic.clone()).collect(),
                 ..Request::default()
             };
-            self.exchange(request).await?;
+            match self.exchange(request).await {
+                // A server cannot hold topics that it finds malformed, and would refuse them for ever.
+                Err(Failure::Forgotten | Failure::Refused(BAD_REQUEST, _)) if action == Action::Unsubscribe => {}
+                outcome => outcome?,
+            }
         }
         Ok(())
     }

@@ -15,9 +15,9 @@ use std::time::Duration;
 pub(crate) use client::Client;
 pub use client::{Filter, FilterError};
 pub(crate) use server::Server;
-#[cfg(feature = "rest")]
-pub(crate) use wire::MAX_TOPICS_PER_REQUEST;
 pub(crate) use wire::SUBSCRIBE_PROTOCOL;
+#[cfg(feature = "rest")]
+pub(crate) use wire::{MAX_TOPIC_LENGTH, MAX_TOPICS_PER_REQUEST};
 
 use crate::Quota;
 

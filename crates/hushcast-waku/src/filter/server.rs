@@ -4,12 +4,13 @@
 //! connection has closed, is forgotten instead, which its next ping tells it.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeSet, HashMap, HashSet, VecDeque},
     future::ready,
     sync::{
         Arc, Mutex,
         atomic::{AtomicUsize, Ordering},
     },
+    time::Duration,
 };
 
 use bytes::Bytes;
@@ -31,10 +32,13 @@ use super::{
     pusher::{Frame, Pusher},
     wire::*,
 };
-use crate::{PeerId, WakuMessage, lock};
+use crate::{MessageHash, PeerId, Received, lock};
 
 /// Topics that a client may have even when the total is reached, so that none can be locked out.
 const ASSURED_TOPICS: usize = 16;
+/// How long a pushed message is not pushed again, as in nwaku.
+const PUSH_MEMORY: Duration = Duration::from_secs(120);
+const MAX_REMEMBERED_PUSHES: usize = 100_000;
 const NO_SUBSCRIPTION: Refusal = (NOT_FOUND, "NOT_FOUND: peer has no subscriptions");
 
 /// A pubsub topic and a content topic.
@@ -44,6 +48,7 @@ type Refusal = (u32, &'static str);
 pub(crate) struct Server {
     config: FilterServerConfig,
     table: Mutex<Table>,
+    recent: Mutex<RecentPushes>,
     backlog: Arc<AtomicUsize>,
     pushes: Counter,
     dropped_clients: Counter,
@@ -55,6 +60,31 @@ struct Table {
     readers: HashMap<Criterion, Vec<PeerId>>,
     /// The number of criteria over all clients.
     criteria: usize,
+}
+
+/// The relay tells messages apart by their bytes, and several encodings can have one hash.
+#[derive(Default)]
+struct RecentPushes {
+    order: VecDeque<(Instant, MessageHash)>,
+    hashes: HashSet<MessageHash>,
+}
+
+impl RecentPushes {
+    /// False if the hash is already there.
+    fn insert(&mut self, hash: MessageHash) -> bool {
+        let now = Instant::now();
+        while let Some(&(pushed, oldest)) = self.order.front()
+            && (now >= pushed + PUSH_MEMORY || self.order.len() > MAX_REMEMBERED_PUSHES)
+        {
+            self.order.pop_front();
+            self.hashes.remove(&oldest);
+        }
+        let is_new = self.hashes.insert(hash);
+        if is_new {
+            self.order.push_back((now, hash));
+        }
+        is_new
+    }
 }
 
 struct Client {
@@ -107,7 +137,14 @@ impl Table {
 impl Server {
     pub(crate) fn new(config: FilterServerConfig) -> Arc<Self> {
         let (pushes, dropped_clients) = Default::default();
-        Arc::new(Self { config, table: Mutex::default(), backlog: Arc::default(), pushes, dropped_clients })
+        Arc::new(Self {
+            config,
+            table: Mutex::default(),
+            recent: Mutex::default(),
+            backlog: Arc::default(),
+            pushes,
+            dropped_clients,
+        })
     }
 
     pub(crate) fn service(self: Arc<Self>) -> Service {
@@ -117,7 +154,7 @@ impl Server {
     }
 
     /// Queues a message for the clients that want it. Runs on the swarm's task.
-    pub(crate) fn push(&self, pubsub_topic: &Arc<str>, message: &WakuMessage) {
+    pub(crate) fn push(&self, pubsub_topic: &Arc<str>, Received { hash, message, .. }: &Received) {
         let mut table = lock(&self.table);
         if table.readers.is_empty() {
             return;
@@ -125,6 +162,9 @@ impl Server {
         let Some(readers) = table.readers.get(&(pubsub_topic.clone(), message.content_topic.as_str().into())) else {
             return;
         };
+        if !lock(&self.recent).insert(*hash) {
+            return;
+        }
         let push = Push { message: Some(message.clone().into()), pubsub_topic: pubsub_topic.to_string() };
         let frame = Arc::new(Frame::new(&push, self.backlog.clone()));
         self.pushes.inc_by(readers.len() as u64);

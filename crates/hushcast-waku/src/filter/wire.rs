@@ -9,7 +9,7 @@ pub(crate) const SUBSCRIBE_PROTOCOL: StreamProtocol = StreamProtocol::new("/vac/
 pub(super) const PUSH_PROTOCOL: StreamProtocol = StreamProtocol::new("/vac/waku/filter-push/2.0.0-beta1");
 pub(crate) const MAX_TOPICS_PER_REQUEST: usize = 100;
 /// In bytes. nwaku has no such limit, but without one a count of topics would bound nothing.
-pub(super) const MAX_TOPIC_LENGTH: usize = 512;
+pub(crate) const MAX_TOPIC_LENGTH: usize = 512;
 /// For requests and responses.
 pub(super) const FRAME_LIMIT: usize = 64 * 1024;
 

@@ -213,7 +213,11 @@ impl Relay {
         }
         let (hash, data) = (received.hash, wire.encode_to_vec());
         let size = data.len();
-        let sent = self.net.publish(topic.to_string(), data).await.map_err(|error| match error {
+        let sent = match origin {
+            Origin::Application => self.net.publish(topic.to_string(), data).await,
+            Origin::Peer | Origin::Sync => self.net.publish_for_peer(topic.to_string(), data).await,
+        };
+        let sent = sent.map_err(|error| match error {
             hushcast_net::PublishError::Stopped => PublishError::Stopped,
             hushcast_net::PublishError::TooLarge => PublishError::TooLarge { size, limit: self.size_limit() },
         })?;
@@ -240,7 +244,7 @@ impl Relay {
         self.metrics.message_bytes.inc_by(size as u64);
         let stored = self.archive(topic.clone(), received.clone(), size, origin);
         if let Some(filter) = &self.filter {
-            filter.push(&topic, &received.message);
+            filter.push(&topic, &received);
         }
         self.subscribers.deliver(&received, memory_cost(&received, size));
         stored

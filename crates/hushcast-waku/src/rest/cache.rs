@@ -5,11 +5,12 @@ use std::{
     sync::{Arc, Mutex, MutexGuard},
 };
 
-use crate::{Delivery, Received, Subscription, lock};
+use super::{Refusal, bad_request};
+use crate::{Delivery, Received, Subscription, filter::MAX_TOPIC_LENGTH, lock};
 
 /// For each topic, as in nwaku. The oldest give way.
 const CAPACITY: usize = 50;
-/// For all topics together, in bytes of payload.
+/// For all topics together, in bytes of memory. The largest queue gives way.
 const MAX_BYTES: usize = 64 << 20;
 pub(super) const MAX_CONTENT_TOPICS: usize = 10_000;
 
@@ -26,36 +27,61 @@ pub(super) struct Cache {
 
 #[derive(Default)]
 struct Queues {
-    by_key: HashMap<Key, VecDeque<Arc<Received>>>,
+    by_key: HashMap<Key, Queue>,
     bytes: usize,
 }
 
-fn size(received: &Arc<Received>) -> usize {
-    received.message.payload.len()
+#[derive(Default)]
+struct Queue {
+    /// Each with its cost.
+    messages: VecDeque<(Arc<Received>, usize)>,
+    bytes: usize,
+}
+
+pub(super) fn check_lengths(content_topics: &[String]) -> Result<(), Refusal> {
+    if content_topics.iter().any(|topic| topic.len() > MAX_TOPIC_LENGTH) {
+        return Err(bad_request(format!("BAD_REQUEST: a topic is over {MAX_TOPIC_LENGTH} bytes")));
+    }
+    Ok(())
+}
+
+impl Queue {
+    /// Returns the bytes freed.
+    fn drop_oldest(&mut self) -> usize {
+        let cost = self.messages.pop_front().map_or(0, |(_, cost)| cost);
+        self.bytes -= cost;
+        cost
+    }
 }
 
 impl Queues {
-    fn push(&mut self, key: &Key, received: &Arc<Received>) {
+    fn push(&mut self, key: &Key, received: &Arc<Received>, cost: usize) {
         let Some(queue) = self.by_key.get_mut(key) else {
             return;
         };
-        queue.push_back(received.clone());
-        self.bytes += size(received);
-        while queue.len() > CAPACITY || (self.bytes > MAX_BYTES && !queue.is_empty()) {
-            self.bytes -= queue.pop_front().as_ref().map_or(0, size);
+        queue.messages.push_back((received.clone(), cost));
+        queue.bytes += cost;
+        self.bytes += cost;
+        if queue.messages.len() > CAPACITY {
+            self.bytes -= queue.drop_oldest();
+        }
+        while self.bytes > MAX_BYTES
+            && let Some(largest) = self.by_key.values_mut().max_by_key(|queue| queue.bytes)
+        {
+            self.bytes -= largest.drop_oldest();
         }
     }
 
     fn take(&mut self, key: &Key) -> Option<VecDeque<Arc<Received>>> {
         let taken = std::mem::take(self.by_key.get_mut(key)?);
-        self.bytes -= taken.iter().map(size).sum::<usize>();
-        Some(taken)
+        self.bytes -= taken.bytes;
+        Some(taken.messages.into_iter().map(|(received, _)| received).collect())
     }
 }
 
 impl Cache {
     pub(super) fn new(source: Subscription, shards: Vec<u16>) -> Self {
-        let by_key = shards.into_iter().map(|shard| (Key::Shard(shard), VecDeque::new())).collect();
+        let by_key = shards.into_iter().map(|shard| (Key::Shard(shard), Queue::default())).collect();
         Self { source, queues: Mutex::new(Queues { by_key, bytes: 0 }) }
     }
 
@@ -77,11 +103,10 @@ impl Cache {
             return false;
         }
         let shards = queues.by_key.iter().filter(|(key, _)| matches!(key, Key::Shard(_)));
-        let matches =
-            |it: &&Arc<Received>| matches!(&key, Key::ContentTopic(topic) if *topic == it.message.content_topic);
-        let earlier: Vec<_> = shards.flat_map(|(_, queue)| queue).filter(matches).cloned().collect();
-        queues.by_key.insert(key.clone(), VecDeque::new());
-        earlier.iter().for_each(|received| queues.push(&key, received));
+        let matches = |(it, _): &&(Arc<Received>, usize)| matches!(&key, Key::ContentTopic(topic) if *topic == it.message.content_topic);
+        let earlier: Vec<_> = shards.flat_map(|(_, queue)| &queue.messages).filter(matches).cloned().collect();
+        queues.by_key.insert(key.clone(), Queue::default());
+        earlier.iter().for_each(|(received, cost)| queues.push(&key, received, *cost));
         true
     }
 
@@ -103,12 +128,29 @@ impl Cache {
     /// The queues with all that has arrived, so that a client finds what it has just published.
     fn current(&self) -> MutexGuard<'_, Queues> {
         let mut queues = lock(&self.queues);
-        while let Some(delivery) = self.source.pop() {
+        while let Some((delivery, cost)) = self.source.pop_with_cost() {
             if let Delivery::Message(received) = delivery {
-                received.shard.into_iter().for_each(|shard| queues.push(&Key::Shard(shard), &received));
-                queues.push(&Key::ContentTopic(received.message.content_topic.clone()), &received);
+                received.shard.into_iter().for_each(|shard| queues.push(&Key::Shard(shard), &received, cost));
+                queues.push(&Key::ContentTopic(received.message.content_topic.clone()), &received, cost);
             }
         }
         queues
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{MessageHash, WakuMessage};
+
+    #[test]
+    fn largest_queue_gives_way() {
+        let received = Arc::new(Received { shard: None, hash: MessageHash([0; 32]), message: WakuMessage::default() });
+        let [busy, quiet] = [0, 1].map(Key::Shard);
+        let mut queues = Queues { by_key: [&busy, &quiet].map(|key| (key.clone(), Queue::default())).into(), bytes: 0 };
+        (0..4).for_each(|_| queues.push(&busy, &received, MAX_BYTES / 4));
+        queues.push(&quiet, &received, 1);
+        assert_eq!([busy, quiet].map(|key| queues.take(&key).unwrap().len()), [3, 1]);
+        assert_eq!(queues.bytes, 0);
     }
 }

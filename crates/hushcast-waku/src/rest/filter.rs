@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use super::{
     Api, Refusal, Shared, bad_request,
-    cache::Key,
+    cache::{Key, check_lengths},
     json::{Body, JsonMessage},
     services::NoPeer,
 };
@@ -114,6 +114,7 @@ impl Api {
         if change.content_filters.len() > MAX_TOPICS_PER_REQUEST {
             return Err(bad_request(format!("BAD_REQUEST: name at most {MAX_TOPICS_PER_REQUEST} contentFilters")));
         }
+        check_lengths(&change.content_filters)?;
         let topic = |content_topic: &String| {
             let shard = match &change.pubsub_topic {
                 Some(topic) => self.shard(topic).map_err(bad_request)?,

@@ -22,11 +22,12 @@ pub(super) async fn refuse_web_pages(request: Request, next: Next) -> Response {
 }
 
 /// Even a GET must be refused, as reading messages removes them. Browsers send no origin with some,
-/// so theirs pass only if they say that the user typed the address.
+/// and `Sec-Fetch-Site: none` survives a site's redirect, so no request of theirs passes.
 fn is_from_a_page(headers: &HeaderMap) -> bool {
-    let text = |name: &str| headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()));
-    let is_browser = || text("user-agent").is_some_and(|agent| agent.contains("Gecko"));
-    headers.contains_key(header::ORIGIN) || text("sec-fetch-site").map_or_else(is_browser, |site| site != "none")
+    let agent = headers.get(header::USER_AGENT).map(|agent| String::from_utf8_lossy(agent.as_bytes()));
+    headers.contains_key(header::ORIGIN)
+        || headers.contains_key("sec-fetch-site")
+        || agent.is_some_and(|agent| agent.contains("Gecko"))
 }
 
 /// A site can point its own name at this machine, and is then of the same origin as the API.

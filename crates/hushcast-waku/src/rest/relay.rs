@@ -11,7 +11,7 @@ use axum::{
 
 use super::{
     Api, Refusal, Shared, bad_request,
-    cache::{Key, MAX_CONTENT_TOPICS},
+    cache::{Key, MAX_CONTENT_TOPICS, check_lengths},
     json::{Body, JsonMessage},
 };
 use crate::{WakuMessage, printable, relay::Origin};
@@ -37,6 +37,7 @@ fn shard_keys(api: &Api, topics: Vec<String>) -> Result<Vec<Key>, Refusal> {
 }
 
 fn content_keys(api: &Api, topics: Vec<String>) -> Result<Vec<Key>, Refusal> {
+    check_lengths(&topics)?;
     let key = |topic: String| api.auto_shard(&topic).map(|_| Key::ContentTopic(topic));
     topics.into_iter().map(key).collect::<Result<_, _>>().map_err(|reason| (StatusCode::INTERNAL_SERVER_ERROR, reason))
 }

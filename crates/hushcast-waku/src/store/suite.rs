@@ -197,6 +197,9 @@ pub(super) fn typical_selections(records: &[Record]) -> Vec<Selection> {
         selections.extend([
             Selection { content_topics: topics(&[1, 2, 3]), pubsub_topic, ..page.clone() },
             Selection { content_topics: topics(&[9]), ..page.clone() },
+            Selection { content_topics: topics(&[1]), ..page.clone() },
+            Selection { content_topics: topics(&[1]), pubsub_topic: Some("silent".to_owned()), ..page.clone() },
+            Selection { content_topics: topics(&[9]), pubsub_topic: Some("pubsub0".to_owned()), ..page.clone() },
             Selection { pubsub_topic: Some("pubsub1".to_owned()), ..page.clone() },
             Selection { pubsub_topic: Some("silent".to_owned()), ..page.clone() },
             Selection { hashes: vec![middle], ..page.clone() },

@@ -193,3 +193,25 @@ async fn stalled_client_is_forgotten_and_the_other_loses_nothing() {
         eventually(async || metric(&server, "waku_filter_backlog_bytes") == 0).await;
     }
 }
+
+#[tokio::test]
+async fn overlong_topic_does_not_spoil_the_others() {
+    let server = start(store()).await;
+    let (client, _) = join(light(), &server.addresses()[0]).await;
+    let (filter, _pushes) = subscribe(&client).await;
+    filter.set_topics(numbered_topics(3).chain([FilterTopic { shard: 0, content_topic: "x".repeat(513) }]));
+    soon(filter.served()).await.unwrap();
+    assert_eq!(metric(&server, "waku_filter_topics"), 3);
+}
+
+#[tokio::test]
+async fn other_encoding_of_a_message_is_not_pushed_again() {
+    let server = start(store()).await;
+    let (client, _) = join(light(), &server.addresses()[0]).await;
+    let _subscribed = subscribe(&client).await;
+    for version in [1, 2] {
+        let message = WakuMessage { version: Some(version), timestamp: Some(1), ..message(0, 8) };
+        server.publish(0, message).await.unwrap();
+    }
+    assert_eq!(metric(&server, "waku_filter_pushes_total"), 1);
+}

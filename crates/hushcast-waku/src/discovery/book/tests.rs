@@ -168,3 +168,18 @@ fn flood_of_strangers_is_bounded_and_displaces_no_good_peer() {
     assert_eq!(world.book.entries.len(), MAX_ENTRIES);
     assert!(good.iter().all(|peer| world.book.entries.contains_key(peer)));
 }
+
+#[test]
+fn address_with_a_second_host_is_ignored() {
+    for (hosts, entries) in [
+        ("/ip4/192.0.2.1", 1),
+        ("/ip4/192.0.2.1/tcp/1/ip4/127.0.0.1", 0),
+        ("/dns4/node.example/ip4/127.0.0.1", 0),
+        ("/tcp/1/ip4/127.0.0.1", 0),
+    ] {
+        let mut book = Book::new(&Config::new(7, 2), true);
+        let address = format!("{hosts}/tcp/1/p2p/{}", PeerId::random()).parse().unwrap();
+        book.learn(&Bootstrap::Address(address), Source::Exchange);
+        assert_eq!(book.entries.len(), entries, "{hosts}");
+    }
+}

@@ -13,6 +13,7 @@ use tokio::{
 use tokio_postgres::{
     Client, Config, Row,
     config::{Host, SslMode},
+    error::SqlState,
     types::{ToSql, Type},
 };
 use tokio_postgres_rustls::MakeRustlsConnect;
@@ -105,7 +106,8 @@ impl Connection {
             if error.code().is_some_and(|code| BAD_DATA.iter().any(|class| code.code().starts_with(class))) {
                 return Err(ArchiveError::Database(describe(&error).into()));
             }
-            if is_fresh {
+            // A statement that timed out would only hold up the archive for as long again.
+            if is_fresh || error.code() == Some(&SqlState::QUERY_CANCELED) {
                 return Err(ArchiveError::Unavailable(describe(&error)));
             }
         }

@@ -26,8 +26,9 @@ ALTER TABLE hushcast_messages ALTER payload SET STORAGE EXTERNAL;
 -- Every row meets the condition. It hides this index from queries that do not repeat it, or the
 -- planner would walk all of history in order of time to look for a quiet topic.
 CREATE INDEX hushcast_by_time ON hushcast_messages (timestamp, hash) WHERE size >= 0;
-CREATE INDEX hushcast_by_pubsub ON hushcast_messages (pubsub_key, timestamp, hash);
-CREATE INDEX hushcast_by_content ON hushcast_messages (content_key, timestamp, hash);
+-- Likewise, with a condition that the planner does not know to be the same.
+CREATE INDEX hushcast_by_pubsub ON hushcast_messages (pubsub_key, timestamp, hash) WHERE size > -1;
+CREATE INDEX hushcast_by_content ON hushcast_messages (content_key, pubsub_key, timestamp, hash);
 
 CREATE FUNCTION hushcast_count() RETURNS trigger LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
 DECLARE

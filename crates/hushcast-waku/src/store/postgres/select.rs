@@ -1,6 +1,6 @@
 //! Answering a query in time that depends on the page, not on the archive.
 //!
-//! One statement finds the page's hashes, with a bounded search for each content topic. A second
+//! One statement finds the page's hashes, with a bounded search for each pair of topics. A second
 //! reads only the messages that fit on the page.
 
 use bytes::Bytes;
@@ -69,10 +69,21 @@ fn search(
         let named = "(SELECT * FROM hushcast_messages WHERE hash = ANY ($3) OFFSET 0) AS named";
         matches(named, "(cardinality($2) = 0 OR content_key = ANY ($2))")
     } else if !contents.is_empty() {
-        let of_topic = matches("hushcast_messages", "content_key = key");
-        format!("SELECT hit.* FROM (SELECT DISTINCT unnest($2)) AS topics (key), LATERAL ({of_topic}) AS hit {page}")
+        // Without a pubsub topic, `pairs` steps through those that each content topic is on.
+        let first = "SELECT pubsub_key FROM hushcast_messages WHERE content_key = content";
+        let of_pair = matches("hushcast_messages", "content_key = content AND pubsub_key = pubsub");
+        format!(
+            "WITH RECURSIVE pairs (content, pubsub) AS (
+                 SELECT content, coalesce($1, ({first} ORDER BY pubsub_key LIMIT 1))
+                 FROM (SELECT DISTINCT unnest($2)) AS topics (content)
+                 UNION ALL
+                 SELECT content, ({first} AND pubsub_key > pubsub ORDER BY pubsub_key LIMIT 1)
+                 FROM pairs WHERE $1 IS NULL AND pubsub IS NOT NULL
+             )
+             SELECT hit.* FROM pairs, LATERAL ({of_pair}) AS hit {page}"
+        )
     } else {
-        matches("hushcast_messages", if pubsub.is_some() { "pubsub_key = $1" } else { "size >= 0" })
+        matches("hushcast_messages", if pubsub.is_some() { "pubsub_key = $1 AND size > -1" } else { "size >= 0" })
     };
     db.rows(
         &statement,

@@ -17,4 +17,4 @@ CREATE TABLE messages (
 CREATE UNIQUE INDEX by_hash ON messages (hash_key, timestamp);
 CREATE INDEX by_time ON messages (timestamp, hash_key);
 CREATE INDEX by_pubsub ON messages (pubsub_key, timestamp, hash_key);
-CREATE INDEX by_content ON messages (content_key, timestamp, hash_key, pubsub_key);
+CREATE INDEX by_content ON messages (content_key, pubsub_key, timestamp, hash_key);

@@ -1,6 +1,6 @@
 //! Answering a query in time that depends on the page, not on the archive.
 //!
-//! Each content topic or hash is one bounded search of an index. The positions found are merged,
+//! Each pair of topics, or hash, is one bounded search of an index. The positions found are merged,
 //! and only the rows that end up on the page are read.
 
 use bytes::Bytes;
@@ -85,9 +85,9 @@ fn search(db: &Connection, selection: &Selection, first: Position, last: Positio
     }
 
     let (index, condition, keys) = match (contents.is_empty(), pubsub) {
-        (false, _) => ("by_content", "content_key = ?1 AND (?2 IS NULL OR pubsub_key = ?2)", contents),
-        (true, Some(pubsub)) => ("by_pubsub", "pubsub_key = ?1", vec![pubsub]),
-        (true, None) => ("by_time", "TRUE", vec![0]),
+        (false, _) => ("by_content", "content_key = ?1 AND pubsub_key = ?2", topic_pairs(db, &contents, pubsub)?),
+        (true, Some(pubsub)) => ("by_pubsub", "pubsub_key = ?2", vec![(0, pubsub)]),
+        (true, None) => ("by_time", "TRUE", vec![(0, 0)]),
     };
     let order = if selection.forward { "ASC" } else { "DESC" };
     let mut scan = db.prepare_cached(&format!(
@@ -95,14 +95,36 @@ fn search(db: &Connection, selection: &Selection, first: Position, last: Positio
          WHERE {condition} AND (timestamp, hash_key) >= (?3, ?4) AND (timestamp, hash_key) <= (?5, ?6)
          ORDER BY timestamp {order}, hash_key {order}"
     ))?;
-    for key in keys {
-        let rows = scan.query_map(params![key, pubsub, first.0, first.1, last.0, last.1], Hit::read)?;
+    for (content, pubsub) in keys {
+        let rows = scan.query_map(params![content, pubsub, first.0, first.1, last.0, last.1], Hit::read)?;
         // Beside the page: the cursor's own message, and one to tell whether more remain.
         for hit in rows.take(selection.limit + 2) {
             hits.push(hit?);
         }
     }
     Ok(hits)
+}
+
+/// The key of each content topic with that of the pubsub topic, or else of every one that it is on.
+fn topic_pairs(db: &Connection, contents: &[i64], pubsub: Option<i64>) -> Result<Vec<(i64, i64)>> {
+    if let Some(pubsub) = pubsub {
+        return Ok(contents.iter().map(|&content| (content, pubsub)).collect());
+    }
+    let mut next = db.prepare_cached(
+        "SELECT pubsub_key FROM messages INDEXED BY by_content
+         WHERE content_key = ? AND pubsub_key >= ? ORDER BY pubsub_key LIMIT 1",
+    )?;
+    let mut pairs = Vec::new();
+    for &content in contents {
+        let mut least = Some(i64::MIN);
+        while let Some(from) = least
+            && let Some(pubsub) = next.query_row([content, from], |row| row.get::<_, i64>(0)).optional()?
+        {
+            pairs.push((content, pubsub));
+            least = pubsub.checked_add(1);
+        }
+    }
+    Ok(pairs)
 }
 
 /// The message with this hash, and the keys of its pubsub and content topics.

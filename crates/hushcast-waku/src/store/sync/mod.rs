@@ -90,8 +90,8 @@ pub(crate) fn install(builder: &mut Builder, relay: &Arc<Relay>, config: SyncCon
     builder.serve(service(&syncer, session::PROTOCOL, |syncer, link, stream| async move {
         session::respond(&syncer, &link, stream).await
     }));
-    builder.serve(service(&syncer, transfer::PROTOCOL, |syncer, _, stream| async move {
-        transfer::receive(&syncer, stream).await
+    builder.serve(service(&syncer, transfer::PROTOCOL, |syncer, link, stream| async move {
+        transfer::receive(&syncer, &link, stream).await
     }));
     tokio::spawn(async move {
         let mut peers = syncer.relay.net.peers();

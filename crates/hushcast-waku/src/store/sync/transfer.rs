@@ -6,7 +6,7 @@ use bytes::Bytes;
 use futures::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, FutureExt, io::BufReader};
 use hushcast_net::{Link, Stream, StreamError, StreamProtocol, read_frame, write_frame};
 use prost::Message;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout, timeout_at};
 
 use super::Syncer;
 use crate::{
@@ -23,7 +23,9 @@ const BATCH: usize = 64;
 pub(super) const MAX_GATHERING: usize = 8;
 /// Whatever is not sent by then is found again by the next exchange.
 const SEND_TIMEOUT: Duration = Duration::from_secs(120);
-const FRAME_TIMEOUT: Duration = Duration::from_secs(10);
+const BATCH_TIMEOUT: Duration = Duration::from_secs(10);
+/// No frame joins a batch later, so that on a slow link the last still has time to arrive.
+const BATCH_OPEN: Duration = Duration::from_secs(1);
 
 #[derive(Clone, PartialEq, Message)]
 struct Transfer {
@@ -49,7 +51,7 @@ pub(super) async fn send(syncer: &Syncer, link: &Link, owed: &[Id]) -> Result<()
             loop {
                 let page = syncer.archiver.query(selection.clone()).await?;
                 selection.cursor = page.cursor;
-                write_page(&mut stream, page, syncer.relay.max_message_size).await.map_err(StreamError::from)?;
+                write_page(link, &mut stream, page, syncer.relay.max_message_size).await.map_err(StreamError::from)?;
                 if selection.cursor.is_none() {
                     break;
                 }
@@ -64,29 +66,36 @@ pub(super) async fn send(syncer: &Syncer, link: &Link, owed: &[Id]) -> Result<()
     timeout(SEND_TIMEOUT, send).await.unwrap_or(Err(StreamError::TimedOut.into()))
 }
 
-async fn write_page(stream: &mut Stream, page: StorePage, frame_limit: usize) -> io::Result<()> {
+async fn write_page(link: &Link, stream: &mut Stream, page: StorePage, frame_limit: usize) -> io::Result<()> {
     for (pubsub_topic, message) in page.entries.into_iter().filter_map(|entry| entry.pubsub_topic.zip(entry.message)) {
         let frame = Transfer { pubsub_topic, message: message.into() }.encode_to_vec();
         // nwaku gives up the stream at a longer frame, and with it every later message.
         if frame.len() <= frame_limit {
             write_frame(stream, &frame).await?;
+            link.charge(frame.len()).await;
         }
     }
     Ok(())
 }
 
-/// nwaku keeps one stream open for all its transfers, so only a frame that has begun has a deadline.
-pub(super) async fn receive(syncer: &Syncer, stream: Stream) -> Result<(), StoreError> {
+/// nwaku keeps one stream open for all its transfers, so only a batch that has begun has a deadline.
+pub(super) async fn receive(syncer: &Syncer, link: &Link, stream: Stream) -> Result<(), StoreError> {
     let mut stream = BufReader::new(stream);
     let limit = syncer.relay.max_message_size;
     while !stream.fill_buf().await.map_err(StreamError::from)?.is_empty() {
-        let _turn = syncer.gathering.acquire().await;
-        let mut frames = Vec::new();
-        while frames.len() < BATCH && has_bytes_waiting(&mut stream) {
-            let frame = timeout(FRAME_TIMEOUT, read_frame(&mut stream, limit)).await;
+        let turn = syncer.gathering.acquire().await;
+        let (mut frames, start) = (Vec::new(), Instant::now());
+        while frames.len() < BATCH && start.elapsed() < BATCH_OPEN && has_bytes_waiting(&mut stream) {
+            let frame = timeout_at(start + BATCH_TIMEOUT, read_frame(&mut stream, limit)).await;
             frames.push(frame.map_err(|_| StreamError::TimedOut)?.map_err(StreamError::from)?);
         }
+        let sizes: Vec<_> = frames.iter().map(Bytes::len).collect();
         take_in(syncer, frames).await?;
+        // A peer that is over its rates waits without holding up the others.
+        drop(turn);
+        for size in sizes {
+            link.charge(size).await;
+        }
     }
     Ok(stream.close().await.map_err(StreamError::from)?)
 }

@@ -100,7 +100,7 @@ async fn web_pages_are_refused() {
         (&[browser, ("Sec-Fetch-Site", "same-site")], 403),
         (&[browser], 403),
         (&[("Host", "rebound.example:8645")], 403),
-        (&[browser, ("Sec-Fetch-Site", "none")], 200),
+        (&[("Sec-Fetch-Site", "none")], 403),
         (&[("User-Agent", "curl/8.5.0"), ("Host", "localhost:8645")], 200),
         (&[("Host", "[::1]:8645")], 200),
     ] {
