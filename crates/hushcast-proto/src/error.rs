@@ -9,6 +9,8 @@ use crate::{StorageError, limits};
 pub enum Error {
     #[error("this home has no channel {0:?}; `hushcast channels` lists those it has")]
     UnknownChannel(String),
+    #[error("this home has asked to join {0:?}, and has had no answer yet; run the same `hushcast join` again")]
+    Joining(String),
     #[error("this home already has a channel {0:?}; choose another name (`join` takes --name)")]
     ChannelExists(String),
     #[error("{0:?} cannot name a channel: use 1 to {max} ASCII letters, digits, '-' and '_', starting with a letter or digit", max = limits::NAME)]

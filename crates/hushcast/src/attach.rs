@@ -51,7 +51,7 @@ impl Drop for Numbered<'_> {
 }
 
 impl Attachment {
-    pub(crate) async fn open(directory: Option<Directory>, options: Options) -> Result<Self, Error> {
+    pub(crate) async fn open(directory: Option<Directory>, options: Options) -> Result<Arc<Self>, Error> {
         let attachment = Self {
             directory,
             options,
@@ -67,10 +67,10 @@ impl Attachment {
         };
         if let Some(host) = host {
             *attachment.holder.lock().await = Holder::Us(host);
-        } else if let Route::There(connection) = attachment.route().await? {
+        } else if let Route::There(connection) = attachment.find_route().await? {
             lock(&attachment.idle).push(connection);
         }
-        Ok(attachment)
+        Ok(Arc::new(attachment))
     }
 
     /// Takes the home for a serving node, from whichever passing command holds it.
@@ -107,7 +107,19 @@ impl Attachment {
         Host::start(Some(directory.clone()), locks, &self.options).await
     }
 
-    async fn route(&self) -> Result<Route, Error> {
+    async fn route(self: &Arc<Self>) -> Result<Route, Error> {
+        if let Ok(Holder::Us(host)) = self.holder.try_lock().as_deref()
+            && !host.calls.is_closed()
+        {
+            return Ok(Route::Here(host.calls.clone()));
+        }
+        // A caller may leave its future unpolled, as a listener's is between two events. If that future
+        // held the lock, or its turn for it, every other call would wait for good.
+        let attachment = self.clone();
+        tokio::spawn(async move { attachment.find_route().await }).await.map_err(|_| Error::Closed)?
+    }
+
+    async fn find_route(&self) -> Result<Route, Error> {
         let mut holder = self.holder.lock().await;
         match &*holder {
             Holder::Us(host) if !host.calls.is_closed() => return Ok(Route::Here(host.calls.clone())),
@@ -151,7 +163,7 @@ impl Attachment {
         )
     }
 
-    pub(crate) async fn call(&self, request: Request) -> Answer {
+    pub(crate) async fn call(self: &Arc<Self>, request: Request) -> Answer {
         let request = Arc::new(request);
         // A host in this process answers all that it commits, so only the socket needs numbers.
         let mut numbered: Option<Numbered> = None;

@@ -24,7 +24,9 @@ pub fn restore(backup: &Path, home: &Path, replace: bool) -> Result<(), Error> {
     let failed = |error| explain(home, error);
     let mut copy = tempfile::Builder::new().prefix("home.db.").tempfile_in(&directory.path).map_err(failed)?;
     std::io::copy(&mut source, &mut copy).map_err(failed)?;
-    Db::adopt_copy(copy.path()).map_err(|cause| Error::file(backup, cause))?;
+    Db::adopt_copy(copy.path()).map_err(|cause| {
+        Error::file(backup, cause.replace("restore it from a backup", "name a file that `hushcast backup` made"))
+    })?;
     // The old journal would be replayed into the new database.
     match fs::remove_file(database.with_extension("db-wal")) {
         Err(error) if error.kind() != std::io::ErrorKind::NotFound => Err(failed(error)),

@@ -26,7 +26,7 @@ const BEFORE_DECREE: Duration = Duration::from_secs(10);
 pub struct Home(pub(crate) Arc<Shared>);
 
 pub(crate) struct Shared {
-    pub(crate) attachment: Attachment,
+    pub(crate) attachment: Arc<Attachment>,
     /// The channels and consumers being listened to, for a home that has no folder to lock them in.
     pub(crate) consumers: Mutex<HashSet<(String, String)>>,
 }

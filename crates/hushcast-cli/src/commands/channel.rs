@@ -103,7 +103,10 @@ pub async fn new(session: &mut Session, args: New) -> Outcome {
     home.create(&args.name, NewChannel { kind, member: args.me, settings: args.settings.into() }).await?;
     spread_change(&home, &args.name).await?;
     let channel = home.channel(&args.name).await?;
-    let words = format!("Made {0}, as {1}. Next: hushcast invite {0}", channel.name, printable(&channel.me));
+    let words = match channel.name.split_once('/') {
+        Some((group, _)) => format!("Made {}, for all the members of {group}.", channel.name),
+        None => format!("Made {0}, as {1}. Next: hushcast invite {0}", channel.name, printable(&channel.me)),
+    };
     Ok(session.output.result(channel_json(&channel), words)?)
 }
 
@@ -153,8 +156,10 @@ pub async fn remove(session: &mut Session, args: Remove) -> Outcome {
     let unaware: Vec<_> = members.into_iter().filter(|member| !member.knows_roster).map(|member| member.name).collect();
     let mut words = format!("Removed {}.", args.member);
     if !unaware.is_empty() {
-        words +=
-            &format!(" It can still read these until they have heard (see `hushcast status`): {}", unaware.join(", "));
+        words += &format!(
+            " It can still read what these members send, until they have heard (see `hushcast status`): {}",
+            unaware.join(", ")
+        );
     }
     let json = json!({ "event": "removed", "channel": args.name, "member": args.member, "not_heard": unaware });
     Ok(session.output.result(json, printable(&words))?)

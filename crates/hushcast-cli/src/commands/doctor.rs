@@ -98,6 +98,7 @@ fn reachability(status: &Status) -> Vec<Finding> {
             Some(finding(Verdict::Problem, "peer", status.obstacle.clone().unwrap_or_default()))
         }
         (false, _) => None,
+        (true, 0) if status.addresses.is_empty() => None,
         (true, 1..) => {
             Some(finding(Verdict::Ok, "listening", format!("{} connected to this node", plural(visitors, "peer"))))
         }
@@ -185,7 +186,7 @@ fn store(store: &StoreReport, diagnosis: &Diagnosis, need: Option<Duration>) -> 
         (compared, missing) => Some(about(
             Verdict::Problem,
             "agreement",
-            format!("{name} lacks {missing} of {compared} recent messages that other stores hold"),
+            format!("{name} lacks {missing} of {compared} recent messages that other stores hold; it was away or is new, and --store-sync on both lets it catch up"),
         )),
     });
     findings.extend(match (store.keeps_new, store.clock_ahead) {

@@ -20,7 +20,7 @@ enum Action {
     /// Stay connected to a node from now on
     Add {
         /// Its address, ending in /p2p/ and its id
-        #[arg(value_name = "MULTIADDR")]
+        #[arg(value_name = "MULTIADDR", value_parser = address)]
         address: Multiaddr,
         /// Its cluster; a home that has no channel yet moves there
         #[arg(long, value_name = "N")]
@@ -34,6 +34,10 @@ enum Action {
         /// Its id, or one of its addresses
         peer: String,
     },
+}
+
+fn address(text: &str) -> Result<Multiaddr, &'static str> {
+    text.parse().map_err(|_| "write it as `up` prints it, like /ip4/192.0.2.1/tcp/60000/p2p/16Uiu2...")
 }
 
 pub fn peer_json(peer: &PeerStatus) -> Value {

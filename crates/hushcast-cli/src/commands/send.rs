@@ -70,10 +70,16 @@ pub async fn send(session: &mut Session, args: Send) -> Outcome {
     let status = home.status().await?;
     let template = Content { severity: args.severity, title: args.title, tags: args.tag, payload: Vec::new() };
 
+    // `job | hushcast send` is not to page anyone when the job has nothing to say.
+    let may_be_empty = args.lines || args.text.is_some() || template.title.is_some();
     let mut batches = read_input(args.text, args.lines);
     let (mut count, mut last, mut input) = (0, None, Ok(()));
     while let Some(batch) = batches.recv().await {
         let sent = match batch {
+            Ok(payloads) if !may_be_empty && payloads.iter().all(Vec::is_empty) => {
+                note("standard input was empty, so nothing was sent");
+                break;
+            }
             Ok(payloads) => {
                 let contents: Vec<_> =
                     payloads.into_iter().map(|payload| Content { payload, ..template.clone() }).collect();

@@ -16,12 +16,28 @@ use crate::output::rough;
 
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(300);
 const WEBHOOK_TIMEOUT: Duration = Duration::from_secs(30);
+/// `EX_TEMPFAIL` of `sysexits.h`.
+const TEMPORARY_FAILURE: i32 = 75;
 /// A longer text is on standard input only: the kernel limits the environment.
 const LONGEST_VARIABLE: usize = 32 << 10;
 
 enum Target {
     Command { line: String, json: bool },
     Webhook { agent: ureq::Agent, url: Uri },
+}
+
+/// Why an attempt failed.
+pub struct Setback {
+    /// It never holds the URL, which may be a secret.
+    pub reason: String,
+    /// The receiver is away, so the failure says nothing about the event.
+    pub outage: bool,
+}
+
+impl Setback {
+    fn outage(reason: impl ToString) -> Self {
+        Self { reason: reason.to_string(), outage: true }
+    }
 }
 
 pub struct Action {
@@ -59,8 +75,7 @@ impl Action {
         }
     }
 
-    /// Fails with the reason, which never holds the URL: that may be a secret.
-    pub async fn attempt(&self, delivery: &Delivery) -> Result<(), String> {
+    pub async fn attempt(&self, delivery: &Delivery) -> Result<(), Setback> {
         let (id, json) = (self.id_of(delivery), to_json(&self.channel, &delivery.event));
         match &self.target {
             Target::Command { line, json: as_json } => {
@@ -80,10 +95,13 @@ impl Action {
                     .header("Idempotency-Key", &id)
                     .header("X-Hushcast-Id", &id);
                 let response = tokio::task::spawn_blocking(move || request.send(json.to_string())).await;
-                match response.map_err(|error| error.to_string())?.map(|response| response.status()) {
+                match response.map_err(Setback::outage)?.map(|response| response.status()) {
                     Ok(status) if status.is_success() => Ok(()),
-                    Ok(status) => Err(format!("the webhook answered {status}")),
-                    Err(error) => Err(format!("the webhook could not be reached ({error})")),
+                    Ok(status) => Err(Setback {
+                        reason: format!("the webhook answered {status}"),
+                        outage: matches!(status.as_u16(), 408 | 429 | 502..=504),
+                    }),
+                    Err(error) => Err(Setback::outage(format!("the webhook could not be reached ({error})"))),
                 }
             }
         }
@@ -105,12 +123,12 @@ fn variables(event: &Event, mut json: Value) -> Vec<(String, String)> {
     fields.filter(|(_, value)| value.len() <= LONGEST_VARIABLE).collect()
 }
 
-async fn run(mut command: Command, input: &[u8]) -> Result<(), String> {
+async fn run(mut command: Command, input: &[u8]) -> Result<(), Setback> {
     let mut child = command
         .stdin(Stdio::piped())
         .kill_on_drop(true)
         .spawn()
-        .map_err(|error| format!("the command could not start ({error})"))?;
+        .map_err(|error| Setback::outage(format!("the command could not start ({error})")))?;
     let stdin = child.stdin.take();
     let feed = async {
         if let Some(mut stdin) = stdin {
@@ -119,9 +137,15 @@ async fn run(mut command: Command, input: &[u8]) -> Result<(), String> {
         std::future::pending().await
     };
     let status = tokio::select! {
-        status = child.wait() => status.map_err(|error| error.to_string())?,
+        status = child.wait() => status.map_err(Setback::outage)?,
         () = feed => return Ok(()),
-        () = tokio::time::sleep(COMMAND_TIMEOUT) => return Err(format!("the command did not finish within {}", rough(COMMAND_TIMEOUT))),
+        () = tokio::time::sleep(COMMAND_TIMEOUT) => {
+            return Err(Setback { reason: format!("the command did not finish within {}", rough(COMMAND_TIMEOUT)), outage: false });
+        }
     };
-    if status.success() { Ok(()) } else { Err(format!("the command ended with {status}")) }
+    let setback = Setback {
+        reason: format!("the command ended with {status}"),
+        outage: status.code() == Some(TEMPORARY_FAILURE),
+    };
+    if status.success() { Ok(()) } else { Err(setback) }
 }

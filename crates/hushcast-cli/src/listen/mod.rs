@@ -112,6 +112,9 @@ pub async fn run(session: &mut Session, args: Listen) -> Outcome {
     let mut events =
         Events { listener, min_severity: args.min_severity, wanted: args.count.unwrap_or(u64::MAX), ended: None };
 
+    if home.channel(channel).await?.removed {
+        note(format!("this home was removed from {channel}, so nothing new will come"));
+    }
     let deadline = args.timeout.map(|timeout| Instant::now() + timeout);
     let interruption = std::pin::pin!(async {
         tokio::select! {

@@ -66,7 +66,8 @@ impl<T> Sink<T> {
 
     pub fn write(&mut self, bytes: &[u8], events: usize, receipt: T) -> io::Result<()> {
         let mut stdout = io::stdout().lock();
-        stdout.write_all(bytes).and_then(|()| stdout.flush())?;
+        let written = stdout.write_all(bytes).and_then(|()| stdout.flush());
+        written.map_err(|error| io::Error::new(error.kind(), format!("cannot write to standard output: {error}")))?;
         if !self.is_pipe {
             self.taken = Some(receipt);
             return Ok(());

@@ -11,7 +11,7 @@ use hushcast::{Delivery, Event};
 use tokio::time::{Instant, sleep_until};
 
 use super::Events;
-use super::action::Action;
+use super::action::{Action, Setback};
 use crate::failure::{Failure, Outcome};
 use crate::output::{note, rough};
 
@@ -58,7 +58,7 @@ pub(super) async fn consume(
 }
 
 impl Consumer<'_> {
-    async fn attempt(&self, at: usize) -> Result<(), String> {
+    async fn attempt(&self, at: usize) -> Result<(), Setback> {
         let delivery = &self.queue[at];
         if !self.events.is_shown(delivery) {
             return Ok(());
@@ -73,18 +73,27 @@ impl Consumer<'_> {
     /// Returns false if it was interrupted.
     async fn settle_first(&mut self, mut interruption: Pin<&mut impl Future>) -> Outcome<bool> {
         let patience = Instant::now() + self.retry_for;
-        let (mut pause, mut next_to_try) = (FIRST_PAUSE, 1);
-        while let Err(reason) = self.attempt(0).await {
+        let (mut pause, mut tried) = (FIRST_PAUSE, 0);
+        while let Err(Setback { reason, outage }) = self.attempt(0).await {
             let id = self.action.id_of(&self.queue[0]);
             let mut retry_at = Instant::now() + pause;
             if Instant::now() < patience {
                 retry_at = retry_at.min(patience);
-            } else if let Some(succeeded) = self.try_later_ones(&mut next_to_try).await {
-                return self.pass_over(succeeded).await.map(|()| true);
-            } else if self.events.ended.is_some() && next_to_try >= self.queue.len() {
-                return Err(Failure::unfinished(format!(
-                    "{id} keeps failing: {reason}; the next listen tries it again"
-                )));
+            } else {
+                let later = if outage { None } else { self.next_to_try(&mut tried).await };
+                if let Some(at) = later {
+                    if self.action.attempt(&self.queue[at]).await.is_ok() {
+                        return self.pass_over(at).await.map(|()| true);
+                    }
+                    // The first is tried again before any other, so that it leads if the receiver is back.
+                    if !tried.is_multiple_of(TRIED_AT_ONCE) {
+                        continue;
+                    }
+                } else if self.events.ended.is_some() {
+                    return Err(Failure::unfinished(format!(
+                        "{id} keeps failing: {reason}; the next listen tries it again"
+                    )));
+                }
             }
             note(format!("{id}: {reason}; trying again in {}", rough(retry_at - Instant::now())));
             pause = (pause * 2).min(LONGEST_PAUSE);
@@ -107,21 +116,15 @@ impl Consumer<'_> {
         Ok(true)
     }
 
-    /// The place in the queue of a later event that has just succeeded.
-    async fn try_later_ones(&mut self, next: &mut usize) -> Option<usize> {
+    /// The place in the queue of the next later event to try; `None` once in each sweep, at its end.
+    async fn next_to_try(&mut self, tried: &mut usize) -> Option<usize> {
         while self.queue.len() < MOST_AHEAD
             && let Ok(Some(delivery)) = tokio::time::timeout(FIRST_PAUSE / 5, self.events.next()).await
         {
             self.queue.extend(self.events.is_shown(&delivery).then_some(delivery));
         }
-        let first = if *next < self.queue.len() { *next } else { 1 };
-        *next = (first + TRIED_AT_ONCE).min(self.queue.len());
-        for at in first..*next {
-            if self.action.attempt(&self.queue[at]).await.is_ok() {
-                return Some(at);
-            }
-        }
-        None
+        *tried = (*tried + 1) % self.queue.len();
+        Some(*tried).filter(|&at| at > 0)
     }
 
     /// The receiver may only just have come back, so each event before `succeeded` gets one more try.
@@ -131,8 +134,11 @@ impl Consumer<'_> {
             let Some(delivery) = self.queue.pop_front() else { break };
             match result {
                 Ok(()) => self.events.listener.acknowledge(&delivery).await?,
-                Err(reason) => {
-                    note(format!("gave up on {}: {reason}; it stays in the inbox", self.action.id_of(&delivery)));
+                Err(Setback { reason, .. }) => {
+                    note(format!(
+                        "gave up on {}: {reason}; a new --consumer would get it again",
+                        self.action.id_of(&delivery)
+                    ));
                     self.events.listener.give_up(&delivery, &reason).await?;
                 }
             }

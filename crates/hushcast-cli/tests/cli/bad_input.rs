@@ -63,6 +63,11 @@ fn unknown_channels_bad_names_and_oversized_messages() {
         .fails(65, "line 2 is too large");
     assert_eq!(home.news(), ["fits"]);
     assert_eq!(home.ok(&["channels", "--json"]).json().len(), 1);
+
+    assert!(home.feed(&["send", "ops"], b"").ok().stderr.contains("nothing was sent") && home.news().is_empty());
+    home.ok(&["new", "ops/critical"]);
+    home.run(&["invite", "ops/critical"]).fails(2, "the same members as all of");
+    home.run(&["remove", "ops/critical", "anyone"]).fails(2, "the same members as all of");
 }
 
 #[test]

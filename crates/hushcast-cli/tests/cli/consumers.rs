@@ -120,3 +120,23 @@ fn a_webhook_advances_only_on_success() {
     assert!(listener.child.wait().unwrap().success());
     assert_eq!(home.news(), [""; 0]);
 }
+
+#[test]
+fn a_receiver_that_says_it_is_away_gets_everything_in_order_when_it_is_back() {
+    let home = home_with("1\n2\n3\n");
+    let tries = home.beside("tries");
+    let command = format!("echo >>{tries}; [ $(wc -l <{tries}) -gt 3 ] || exit 75; echo $HUSHCAST_TEXT");
+    let listener = home.start(&["listen", "ops", "--retry-for", "0s", "--exec", &command]);
+    assert_eq!([(); 3].map(|()| listener.try_line().unwrap()), ["1", "2", "3"]);
+}
+
+#[test]
+fn listening_once_through_up_always_ends() {
+    let home = home_with("a\nb\n");
+    let _up = home.up(&[]);
+    for consumer in (0..100).map(|number| number.to_string()) {
+        home.ok(&["listen", "ops", "--count", "1", "--consumer", &consumer]);
+        let listener = home.start(&["listen", "ops", "--once", "--consumer", &consumer]);
+        assert_eq!((listener.try_line().as_deref(), listener.try_line()), (Some("b"), None));
+    }
+}

@@ -95,6 +95,7 @@ fn a_join_that_timed_out_resumes_and_the_ends_need_not_run_at_once() {
     owner.ok(&["new", "ops", "--kind", "pair"]);
     let code = owner.invite(&[]);
     joiner.run(&["join", &code, "--as", "me", "--timeout", "2s"]).fails(75, "The same command resumes");
+    joiner.run(&["send", "ops", "text"]).fails(1, "run the same `hushcast join` again");
     owner.ok(&["flush"]);
     owner.ok(&["send", "ops", "welcome"]);
     assert_eq!(joiner.feed(&["join", "-"], code.as_bytes()).ok().text(), "Joined ops as me.\n");

@@ -26,7 +26,10 @@ impl Engine {
             let charter = &self.conversations.get(id)?.charter;
             Some((*id, inner.map_or(Some(MAIN), |inner| charter.find_channel(inner))?))
         });
-        found.ok_or_else(|| Error::UnknownChannel(name.into()))
+        found.ok_or_else(|| match self.joinings.values().any(|joining| joining.name == outer) {
+            true => Error::Joining(outer.into()),
+            false => Error::UnknownChannel(name.into()),
+        })
     }
 
     fn look(&self, name: &str) -> Result<(&Conversation, ChannelId), Error> {
@@ -37,6 +40,19 @@ impl Engine {
     pub(super) fn edit(&mut self, name: &str) -> Result<(&mut Conversation, ChannelId), Error> {
         let (id, channel) = self.find(name)?;
         Ok((self.touch(id).ok_or_else(|| Error::UnknownChannel(name.into()))?, channel))
+    }
+
+    /// For what changes the roster, which all the channels of a group share.
+    pub(super) fn edit_whole(&mut self, name: &str) -> Result<&mut Conversation, Error> {
+        match self.edit(name)? {
+            (conversation, MAIN) => Ok(conversation),
+            (conversation, _) => {
+                let group = &conversation.charter.name;
+                Err(Error::Setting(format!(
+                    "{name:?} has the same members as all of {group:?}; name the group, or make another"
+                )))
+            }
+        }
     }
 
     pub(super) fn check_name_is_free(&self, name: &str) -> Result<(), Error> {
@@ -84,7 +100,7 @@ impl Engine {
 
     /// Removes a member from a group, and gives the others a new key. The invite that it came by is closed.
     pub fn remove(&mut self, cx: &mut Context, name: &str, member: &str) -> Result<(), Error> {
-        let (conversation, _) = self.edit(name)?;
+        let conversation = self.edit_whole(name)?;
         let (id, member) = (conversation.id, conversation.remove(cx, member)?);
         self.revoke_invites_of(id, member);
         Ok(())

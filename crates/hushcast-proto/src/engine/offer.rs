@@ -152,7 +152,7 @@ impl Offer {
 }
 
 impl Engine {
-    /// Makes an invite to a channel's pair or group.
+    /// Makes an invite to a pair, or to a group with all its channels.
     pub fn invite(
         &mut self,
         cx: &mut Context,
@@ -161,7 +161,7 @@ impl Engine {
         mut rendezvous: Rendezvous,
     ) -> Result<Invite, Error> {
         let local = self.identity.exchange.clone();
-        let (conversation, _) = self.edit(name)?;
+        let conversation = self.edit_whole(name)?;
         conversation.check_is_owner()?;
         let channel = conversation.charter.name.clone();
         match conversation.charter.kind {

@@ -63,15 +63,19 @@ impl Chart {
         let (highest, percent_a_tick) = (greatest.max(1.0).log10().ceil() as i32, (greatest * 25.0).ceil().max(1.0));
         let x = |buckets: u32| f64::from(buckets).log2() / 16.0 * WIDTH;
         let y = |value: f64| {
-            let share =
-                self.lowest.map_or(value * 25.0 / percent_a_tick, |lowest| (value.log10() - f64::from(lowest)) / f64::from(highest - lowest));
+            let share = self.lowest.map_or(value * 25.0 / percent_a_tick, |lowest| {
+                (value.log10() - f64::from(lowest)) / f64::from(highest - lowest)
+            });
             HEIGHT * (1.0 - share.clamp(0.0, 1.0))
         };
         let ticks: Vec<_> = match self.lowest {
             Some(lowest) => {
                 (lowest..=highest).map(|power| 10_f64.powi(power)).map(|value| (value, value.to_string())).collect()
             }
-            None => (0..=4).map(|tick| f64::from(tick) * percent_a_tick).map(|percent| (percent / 100.0, format!("{percent}%"))).collect(),
+            None => (0..=4)
+                .map(|tick| f64::from(tick) * percent_a_tick)
+                .map(|percent| (percent / 100.0, format!("{percent}%")))
+                .collect(),
         };
 
         let mut svg = format!("<text y='-14' font-weight='bold'>{}</text>\n", self.title);
