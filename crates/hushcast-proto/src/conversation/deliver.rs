@@ -43,7 +43,7 @@ impl Conversation {
             let passed = match reach {
                 Some((header, (0, after))) if log.kept.covers(next..next + after + 1) => {
                     self.deliver_next(cx, &header, next + after)?;
-                    Position { index: next + after, ..header.mark.end }
+                    Position { index: next + after, seq: if header.encore.is_some() { 0 } else { header.mark.end.seq } }
                 }
                 // The rest of a message that was given up.
                 Some((_, (1.., _))) => Position { index: next, ..log.passed },
@@ -65,10 +65,10 @@ impl Conversation {
         if header.log.channel == CONTROL {
             return plaintext.map_or(Ok(()), |plaintext| self.apply(cx, header, &plaintext));
         }
-        self.report_gap(cx, header.log, header.seq_before())?;
         if header.encore.is_some() {
             return plaintext.map_or(Ok(()), |plaintext| self.deliver_encore(cx, header, &plaintext, false));
         }
+        self.report_gap(cx, header.log, header.seq_before())?;
         if !plaintext.map_or(Ok(false), |plaintext| self.hand_over(cx, header, &plaintext, false))? {
             self.report_gap(cx, header.log, header.mark.end.seq)?;
         }
@@ -76,7 +76,7 @@ impl Conversation {
     }
 
     /// Reports the messages up to `last` that have been neither delivered nor reported.
-    fn report_gap(&mut self, cx: &mut Context, id: LogId, last: u64) -> Stored<()> {
+    pub(super) fn report_gap(&mut self, cx: &mut Context, id: LogId, last: u64) -> Stored<()> {
         if self.logs.get(&id).is_none_or(|log| log.passed.seq >= last) {
             return Ok(());
         }

@@ -1,5 +1,6 @@
 //! A writer can hear of a join after it has written under the key from before. It then repeats those
-//! messages for the joiner, under their own numbers, in blocks that everyone else passes over.
+//! messages for the joiner, under their own numbers, in blocks that others pass over unless they
+//! miss the originals.
 
 use super::Conversation;
 use crate::block::{Block, Encore, Header, Label};
@@ -50,19 +51,25 @@ impl Conversation {
         plaintext: &[u8],
         late: bool,
     ) -> Stored<()> {
-        let joined = self.charter.joined;
-        let Some(encore) = header.encore.filter(|encore| encore.after < joined && joined <= encore.until) else {
+        let (Some(encore), Some(log)) = (header.encore, self.logs.get(&header.log)) else { return Ok(()) };
+        let (id, joined, first) = (header.log, self.charter.joined, header.first_seq());
+        let late = if joined > encore.after {
+            let overtaken = late || log.passed.seq > log.floor;
+            if overtaken {
+                let from = self.charter.member_name(id.writer);
+                self.report(cx, id.channel, &Event::Gap { from, first, last: encore.last_seq })?;
+            }
+            overtaken
+        } else if first > log.floor && log.held.through() < header.index() {
+            // We miss some of what it repeats, and the joiner may be the only one left who has it.
+            let reported = log.passed.seq >= encore.last_seq;
+            self.report_gap(cx, id, first - 1)?;
+            let log = self.logs.edit_or_default(id);
+            (log.repeats, log.passed.seq) = (true, log.passed.seq.max(encore.last_seq));
+            reported
+        } else {
             return Ok(());
         };
-        let overtaken = late || self.logs.get(&header.log).is_some_and(|log| log.passed.seq > log.floor);
-        if overtaken {
-            let from = self.charter.member_name(header.log.writer);
-            self.report(
-                cx,
-                header.log.channel,
-                &Event::Gap { from, first: header.first_seq(), last: encore.last_seq },
-            )?;
-        }
-        self.hand_over(cx, header, plaintext, overtaken).map(drop)
+        self.hand_over(cx, header, plaintext, late).map(drop)
     }
 }

@@ -49,7 +49,7 @@ impl Conversation {
     pub(super) fn begin_reading(&mut self, cx: &mut Context, id: LogId) -> Stored<bool> {
         let siblings = self.siblings(id);
         let log = self.logs.edit_or_default(id);
-        let may_repeat = log.fork.is_some() || !siblings.is_empty() || id.writer == self.charter.me;
+        let may_repeat = log.repeats || log.fork.is_some() || !siblings.is_empty() || id.writer == self.charter.me;
         if !std::mem::replace(&mut log.read, true) && !log.superseded {
             let (mut follows_another, mut reported) = (false, false);
             for sibling in siblings {

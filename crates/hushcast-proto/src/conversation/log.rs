@@ -29,6 +29,8 @@ pub(super) struct Log {
     pub(super) top_voucher: Option<Voucher>,
     /// Some of it has reached the inbox.
     pub(super) read: bool,
+    /// Some of its messages reached the inbox from an encore, and their own blocks may yet come.
+    pub(super) repeats: bool,
     /// Its writer has signed two histories.
     pub(super) fork: Option<[Voucher; 2]>,
     /// Its writer has moved on to another branch.

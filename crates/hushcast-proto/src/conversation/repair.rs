@@ -15,33 +15,48 @@ use crate::storage::Stored;
 
 /// Envelopes sent for one request. Whoever misses more asks again.
 const ENVELOPES_PER_REQUEST: u32 = 32;
+/// Once a member has asked for the same more often than this, about that many others answer regardless.
+const PATIENT_REQUESTS: u32 = 3;
+const INSISTING_MEMBERS: u64 = 4;
 const LONGEST_REMINDER: u64 = 6 * HOUR;
 
 struct Want {
     indices: Indices,
     due: u64,
     envelopes: u32,
+    /// Blocks going by are no reason to stand down: the asker evidently does not hear them.
+    insists: bool,
 }
 
 #[derive(Default)]
 pub(super) struct Repairs {
     wants: BTreeMap<(LogId, MemberId), Want>,
+    /// The first block that each member last asked for, and how many times in a row.
+    asked: BTreeMap<(LogId, MemberId), (u64, u32)>,
     remind_at: Option<u64>,
     reminders: Backoff,
 }
 
 impl Repairs {
     pub(super) fn cancel(&mut self, log: LogId, index: u64) {
-        self.cancel_all(log, &Indices::from(index..index + 1));
+        self.wants_of(log).filter(|want| !want.insists).for_each(|want| want.indices.remove(index..index + 1));
     }
 
-    fn cancel_all(&mut self, log: LogId, indices: &Indices) {
-        for (_, want) in self.wants.range_mut((log, 0)..=(log, MemberId::MAX)) {
-            want.indices.remove_all(indices);
-        }
+    fn wants_of(&mut self, log: LogId) -> impl Iterator<Item = &mut Want> {
+        self.wants.range_mut((log, 0)..=(log, MemberId::MAX)).map(|(_, want)| want)
+    }
+
+    /// Returns how many times in a row the member has now asked for blocks from `first`.
+    fn count_request(&mut self, key: (LogId, MemberId), first: u64) -> u32 {
+        let (last, times) = self.asked.entry(key).or_default();
+        *times = if std::mem::replace(last, first) == first { times.saturating_add(1) } else { 1 };
+        *times
     }
 
     pub(super) fn satisfied(&mut self, log: LogId, member: MemberId, through: u64) {
+        if self.asked.get(&(log, member)).is_some_and(|&(first, _)| first <= through) {
+            self.asked.remove(&(log, member));
+        }
         if let Some(want) = self.wants.get_mut(&(log, member)) {
             want.indices.remove(0..through.saturating_add(1));
         }
@@ -67,10 +82,13 @@ impl Conversation {
         }
         // Of what came before it, a joiner needs only the last block: that tells it where to begin.
         indices.remove(0..self.floor_for(cx, log, member)?);
-        let turn = SECOND / 2 + 20 * self.charter.roster.members.len() as u64;
+        let members = self.charter.roster.members.len() as u64;
+        let times = self.repairs.count_request((log, member), indices.first_from(0).unwrap_or(0));
+        let insists = times > PATIENT_REQUESTS && cx.rng.next_u64() % members < INSISTING_MEMBERS;
+        let turn = SECOND / 2 + 20 * members;
         let due = if log.writer == self.charter.me { cx.now.steady } else { cx.after(turn) };
         let earlier = self.repairs.wants.get(&(log, member)).map_or(due, |want| want.due);
-        self.repairs.wants.insert((log, member), Want { indices, due: due.min(earlier), envelopes: 0 });
+        self.repairs.wants.insert((log, member), Want { indices, due: due.min(earlier), envelopes: 0, insists });
         Ok(())
     }
 
@@ -114,7 +132,7 @@ impl Conversation {
         }
         want.envelopes += 1;
         let Load { cargo, indices, era } = self.load_up(cx, log, &indices)?;
-        self.repairs.cancel_all(log, &indices);
+        self.repairs.wants_of(log).for_each(|want| want.indices.remove_all(&indices));
         self.publish(cx, carrier, era, None, &cargo, None);
         Ok(true)
     }

@@ -202,7 +202,10 @@ impl Run {
                         let long_ago =
                             |since: Option<&u64>| since.is_some_and(|since| since + GAP_WAIT + 4 * SECOND <= now);
                         for helper in (0..count).filter(|&helper| long_ago(self.in_touch.get(&(reader, helper)))) {
-                            let holds = |seq: &u64| long_ago(self.held.get(&(helper, number_of(from), *seq)));
+                            // What its writer sent before it knew of a joiner, the joiner cannot read in another's copy.
+                            let readable = |seq: &u64| self.written[number_of(from)][seq].readers.contains(&reader);
+                            let holds =
+                                |seq: &u64| readable(seq) && long_ago(self.held.get(&(helper, number_of(from), *seq)));
                             assert_eq!(
                                 (*first..=*last).find(holds),
                                 None,
