@@ -55,7 +55,7 @@ impl Default for Limits {
             connections: 2048,
             connections_per_address: 512,
             streams: Quota { per_peer: 128, total: 16_384 },
-            requests_per_second: Quota { per_peer: 5000, total: 20_000 },
+            requests_per_second: Quota { per_peer: 1000, total: 20_000 },
             request_bytes_per_second: Quota { per_peer: 64 << 20, total: 256 << 20 },
             messages_per_second: Quota { per_peer: 4000, total: 5000 },
         }

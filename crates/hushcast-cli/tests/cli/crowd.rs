@@ -153,6 +153,12 @@ fn others_are_served_beside_a_stalled_and_a_flooding_client() {
     drop(stalled);
 
     let flooding = flood(&up);
+    // A second's worth of requests is let through at once, so both that and what follows are timed.
+    let opening = metric(&up.http, QUERIES);
+    println!("as a flood begins: {:.1?}", runtime.block_on(delays(&mut clients)));
+    while metric(&up.http, QUERIES) < opening + 2000 {
+        std::thread::sleep(Duration::from_millis(20));
+    }
     let (before, start) = (metric(&up.http, QUERIES), Instant::now());
     let disturbed = runtime.block_on(delays(&mut clients));
     let rate = (metric(&up.http, QUERIES) - before) as f64 / start.elapsed().as_secs_f64();
