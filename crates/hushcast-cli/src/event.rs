@@ -20,6 +20,9 @@ pub fn to_json(channel: &str, event: &Event) -> Value {
         }
         Event::Overflow { count } => ("overflow", json!({ "count": count })),
         Event::Lowered { buckets, carrier } => ("lowered", json!({ "buckets": buckets, "carrier": carrier })),
+        Event::Rejected { from, seq, id, reason } => {
+            ("rejected", json!({ "from": from, "seq": seq, "id": id.to_string(), "reason": reason }))
+        }
         Event::Removed => ("removed", json!({})),
         Event::Failed { consumer, id, reason } => {
             ("failed", json!({ "consumer": consumer, "id": id.to_string(), "reason": reason }))
@@ -32,7 +35,7 @@ pub fn to_json(channel: &str, event: &Event) -> Value {
     object
 }
 
-fn message_fields(Message { from, seq, id, time, late, content }: &Message) -> Value {
+fn message_fields(Message { from, seq, id, time, late, content, .. }: &Message) -> Value {
     let mut fields =
         json!({ "from": from, "seq": seq, "id": id.to_string(), "time": rfc3339(*time), "severity": content.severity });
     if let Some(title) = &content.title {
@@ -76,6 +79,7 @@ pub fn to_words(event: &Event) -> String {
         Event::Lowered { buckets, carrier } => {
             format!("lowered: a named topic had no mesh, so the channel now has {buckets} buckets, by {carrier}")
         }
+        Event::Rejected { from, seq, reason, .. } => format!("rejected: message {seq} from {from}: {reason}"),
         Event::Removed => "removed: the owner has removed this home from the group".into(),
         Event::Failed { consumer, id, reason } => {
             format!("failed: the consumer {consumer} gave up on message {id}: {reason}")

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::ids::{ConversationId, LogId};
 use crate::ranges::Indices;
-use crate::{Timestamp, Topic};
+use crate::{PlainTopic, Timestamp, Topic};
 
 /// The window: no more is sealed while this many bytes, or envelopes, await their outcome.
 const WINDOW_BYTES: usize = 2 << 20;
@@ -59,15 +59,24 @@ impl Network {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Ticket(u64);
 
+/// Where an envelope goes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Destination {
+    /// A content topic on its shard.
+    Shard(Topic),
+    /// A topic's own mesh.
+    Named(Topic),
+    /// Some Waku app's content topic. What goes there is not sealed.
+    Plain(PlainTopic),
+}
+
 /// An envelope to publish. Every ticket must get one [`Outcome`].
 #[derive(Clone, Debug)]
 pub struct Publish {
     /// For reporting the outcome.
     pub ticket: Ticket,
     /// Where it goes.
-    pub topic: Topic,
-    /// It goes by the topic's own mesh, and not by its shard.
-    pub named: bool,
+    pub destination: Destination,
     /// The Waku timestamp, to the millisecond. The seal covers it.
     pub timestamp: Timestamp,
     /// The Waku payload.
@@ -143,11 +152,23 @@ impl Carrier {
         payload: Vec<u8>,
         consignment: Option<Consignment>,
     ) {
+        let destination = if named { Destination::Named(topic) } else { Destination::Shard(topic) };
+        self.hand_over(destination, timestamp, payload, consignment);
+    }
+
+    pub(crate) fn hand_over(
+        &mut self,
+        destination: Destination,
+        timestamp: Timestamp,
+        payload: Vec<u8>,
+        consignment: Option<Consignment>,
+    ) -> Ticket {
         self.tickets += 1;
         let ticket = Ticket(self.tickets);
         self.bytes += payload.len();
         self.flights.insert(ticket, (payload.len(), consignment));
-        self.ready.push(Publish { ticket, topic, named, timestamp, payload });
+        self.ready.push(Publish { ticket, destination, timestamp, payload });
+        ticket
     }
 
     pub(crate) fn land(&mut self, ticket: Ticket) -> Option<Consignment> {

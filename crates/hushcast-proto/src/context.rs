@@ -1,5 +1,7 @@
 //! What the caller lends the engine for the length of one call.
 
+use std::time::Duration;
+
 use rand::CryptoRng;
 
 use crate::Storage;
@@ -11,6 +13,11 @@ pub(crate) const SECOND: u64 = 1000;
 pub(crate) const MINUTE: u64 = 60 * SECOND;
 pub(crate) const HOUR: u64 = 60 * MINUTE;
 pub(crate) const DAY: u64 = 24 * HOUR;
+
+/// Capped, so that sums of a few cannot overflow.
+pub(crate) fn millis(duration: Duration) -> u64 {
+    duration.as_millis().min(u128::from(u64::MAX / 4)) as u64
+}
 
 /// The present, on two clocks.
 #[derive(Clone, Copy, Debug)]

@@ -13,7 +13,7 @@ pub enum Error {
     Joining(String),
     #[error("this home already has a channel {0:?}; choose another name (`join` takes --name)")]
     ChannelExists(String),
-    #[error("{0:?} cannot name a channel: use 1 to {max} ASCII letters, digits, '-' and '_', starting with a letter or digit", max = limits::NAME)]
+    #[error("{0:?} cannot name a channel: use 1 to {max} ASCII letters, digits, '-' and single '_', starting with a letter or digit", max = limits::NAME)]
     ChannelName(String),
     #[error("{0:?} cannot name a member: use 1 to {max} bytes, without control characters or spaces at the ends", max = limits::NAME)]
     MemberName(String),
@@ -25,6 +25,13 @@ pub enum Error {
     Setting(String),
     #[error("{what} has {size} {unit}, and the limit is {limit}; make it smaller")]
     TooLarge { what: String, size: usize, limit: usize, unit: String },
+    #[error("the message does not satisfy the schema of {channel:?}: {reason}")]
+    Rejected {
+        channel: String,
+        /// Its place among the messages that were to be sent together, from 0.
+        index: usize,
+        reason: String,
+    },
     #[error("this home may only read {0:?}; ask its owner for an invite with --role member")]
     ReadOnly(String),
     #[error("this home was removed from {0:?}; ask its owner for a new invite")]
@@ -68,6 +75,8 @@ pub enum Refusal {
 pub(crate) fn check_channel_name(name: &str) -> Result<(), Error> {
     let valid = name.len() <= limits::NAME
         && name.starts_with(|c: char| c.is_ascii_alphanumeric())
+        // It stands for the slash of `GROUP/NAME` where that cannot be written.
+        && !name.contains("__")
         && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-' || c == '_');
     valid.then_some(()).ok_or_else(|| Error::ChannelName(name.into()))
 }

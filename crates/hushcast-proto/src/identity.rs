@@ -23,8 +23,8 @@ impl Identity {
         Self { signing, exchange, public }
     }
 
-    pub(crate) fn sign(&self, digest: &[u8; 32]) -> Signature {
-        self.signing.sign(digest).to_bytes().into()
+    pub(crate) fn sign(&self, message: &[u8]) -> Signature {
+        self.signing.sign(message).to_bytes().into()
     }
 }
 
@@ -36,8 +36,7 @@ pub(crate) struct PublicIdentity {
 
 impl PublicIdentity {
     pub(crate) fn signed(&self, digest: &[u8; 32], signature: &Signature) -> bool {
-        let signature = ed25519_dalek::Signature::from_bytes(signature);
-        VerifyingKey::from_bytes(&self.signing).is_ok_and(|key| key.verify_strict(digest, &signature).is_ok())
+        is_signed(&self.signing, digest, signature)
     }
 
     /// 128 bits of a hash of both keys, in groups that two people can read to each other.
@@ -50,4 +49,9 @@ impl PublicIdentity {
         let groups: Vec<_> = hash[..16].chunks(2).map(|pair| HEXLOWER.encode(pair)).collect();
         groups.join("-")
     }
+}
+
+pub(crate) fn is_signed(key: &[u8; 32], message: &[u8], signature: &[u8; 64]) -> bool {
+    let signature = ed25519_dalek::Signature::from_bytes(signature);
+    VerifyingKey::from_bytes(key).is_ok_and(|key| key.verify_strict(message, &signature).is_ok())
 }

@@ -6,6 +6,7 @@
 //!
 //! The cryptography has not been audited.
 
+mod alert;
 mod block;
 mod carrier;
 mod codec;
@@ -16,13 +17,18 @@ pub mod envelope;
 mod error;
 mod identity;
 mod ids;
+mod inbox;
 mod invite;
 pub mod limits;
 mod message;
 pub mod noise;
+mod notes;
+mod plain;
+mod public;
 mod ranges;
 mod ratchet;
 mod rows;
+mod schema;
 mod secret;
 mod storage;
 pub mod topic;
@@ -31,16 +37,20 @@ mod tradeoff;
 mod vectors;
 mod window;
 
-pub use carrier::{History, Network, Outcome, Publish, Reach, Ticket};
+pub use alert::{Alert, Firing};
+pub use carrier::{Destination, History, Network, Outcome, Publish, Reach, Ticket};
 pub use context::{Context, Now, Timestamp};
 pub use conversation::{Change, ChannelStatus, Expect, Expectation, Kind, MemberStatus, Progress, Receipt, Role};
 pub use engine::{
-    Actions, CLOCK_SKEW, Engine, Interest, InviteOptions, InviteStatus, JoinOptions, JoinState, NewChannel, Source,
+    Actions, CLOCK_SKEW, Engine, Interest, InviteOptions, InviteStatus, JoinOptions, JoinState, NewChannel, Once,
+    Source,
 };
 pub use error::{Error, Refusal};
 pub use invite::{Invite, InviteError, InviteId, Rendezvous};
 pub use message::{Content, Event, Message, MessageId, Severity};
+pub use plain::{NewTopic, PlainTopic, SenderKey};
+pub use schema::Schema;
 pub use secret::{ExchangeKey, Secret};
-pub use storage::{StateRow, Storage, StorageError};
+pub use storage::{Note, StateRow, Storage, StorageError};
 pub use topic::{Rotation, Topic, TopicCarrier, TopicSettings, Window};
 pub use tradeoff::{Population, Tradeoff};

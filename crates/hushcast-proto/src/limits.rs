@@ -16,3 +16,15 @@ pub const MEMBERS: usize = 500;
 pub const CHANNELS: usize = 32;
 /// Bytes that one log keeps, and bytes that may wait in one channel's outbox.
 pub const LOG_BYTES: u64 = 1 << 30;
+/// Bytes in a link.
+pub const LINK: usize = 8192;
+/// Bytes in an id that a producer gives, and in an alert's fingerprint or source.
+pub const ID: usize = 256;
+/// Bytes in an alert's labels, names included.
+pub const LABELS: usize = 16 << 10;
+/// Bytes, without spaces, in all the schemas of a group. They must fit in one envelope with the roster.
+pub const SCHEMAS: usize = 32 << 10;
+/// Bytes in the name of a plain topic.
+pub const CONTENT_TOPIC: usize = 1024;
+/// Bytes in a signed message on a plain topic, which must fit in one Waku message of 150 KiB.
+pub const LETTER: usize = 140 << 10;

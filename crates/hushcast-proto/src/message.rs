@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::identity::PublicIdentity;
-use crate::{Error, Timestamp, TopicCarrier, limits};
+use crate::{Alert, Error, Timestamp, TopicCarrier, limits};
 
 /// How much a message matters.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -57,6 +57,10 @@ pub struct Content {
     /// The message itself: any bytes.
     #[serde(with = "serde_bytes")]
     pub payload: Vec<u8>,
+    /// Where to learn more. It is the writer's text, and need not be a URL that is safe to open.
+    pub link: Option<String>,
+    /// The alert that it reports on.
+    pub alert: Option<Box<Alert>>,
 }
 
 impl<T: Into<Vec<u8>>> From<T> for Content {
@@ -69,11 +73,17 @@ impl Content {
     /// Refuses a message that is past one of the [`limits`].
     pub fn check(&self) -> Result<(), Error> {
         let longest_tag = self.tags.iter().map(String::len).max();
+        let alert = self.alert.as_deref();
+        let labels = alert.iter().flat_map(|alert| &alert.labels).map(|(name, value)| name.len() + value.len() + 2);
         let sizes = [
             ("the message", self.payload.len(), limits::PAYLOAD, "bytes"),
             ("the title", self.title.as_ref().map_or(0, String::len), limits::TITLE, "bytes"),
             ("a tag", longest_tag.unwrap_or(0), limits::TAG, "bytes"),
             ("the message", self.tags.len(), limits::TAGS, "tags"),
+            ("the link", self.link.as_ref().map_or(0, String::len), limits::LINK, "bytes"),
+            ("the alert's fingerprint", alert.map_or(0, |alert| alert.fingerprint.len()), limits::ID, "bytes"),
+            ("the alert's source", alert.map_or(0, |alert| alert.source.len()), limits::ID, "bytes"),
+            ("the alert", labels.sum(), limits::LABELS, "bytes of labels"),
         ];
         match sizes.into_iter().find(|(_, size, limit, _)| size > limit) {
             Some((what, size, limit, unit)) => {
@@ -94,18 +104,24 @@ pub(crate) struct Entry {
 
 impl Entry {
     pub(crate) fn id(&self, writer: &PublicIdentity) -> MessageId {
-        let mut hash = Sha256::new();
-        for field in [&self.content.payload[..], &self.time.to_be_bytes(), &self.nonce, &writer.signing] {
-            hash.update((field.len() as u32).to_be_bytes());
-            hash.update(field);
-        }
-        MessageId(hash.finalize().into())
+        MessageId::of(&self.content.payload, self.time, &self.nonce, &writer.signing)
     }
 }
 
 /// The same in every inbox, and different for every message, equal payloads included.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct MessageId(#[serde(with = "serde_bytes")] pub [u8; 32]);
+
+impl MessageId {
+    pub(crate) fn of(payload: &[u8], time: Timestamp, nonce: &[u8], writer: &[u8; 32]) -> Self {
+        let mut hash = Sha256::new();
+        for field in [payload, &time.to_be_bytes(), nonce, writer] {
+            hash.update((field.len() as u32).to_be_bytes());
+            hash.update(field);
+        }
+        Self(hash.finalize().into())
+    }
+}
 
 impl fmt::Display for MessageId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -124,6 +140,8 @@ impl fmt::Debug for MessageId {
 pub struct Message {
     /// The writer's name.
     pub from: String,
+    /// The writer signed it. Only on a plain topic can a message be anyone's.
+    pub verified: bool,
     /// Its number among that writer's messages in this channel, from 1.
     pub seq: u64,
     /// The key for making an action idempotent.
@@ -207,5 +225,16 @@ pub enum Event {
         buckets: NonZeroU32,
         /// The carrier now: `Shard` if relays volunteer for no bucket at all.
         carrier: TopicCarrier,
+    },
+    /// A message did not satisfy the channel's schema, or on a plain topic was malformed. It has taken its number.
+    Rejected {
+        /// Its writer.
+        from: String,
+        /// Its number.
+        seq: u64,
+        /// Its id.
+        id: MessageId,
+        /// What was wrong with it.
+        reason: String,
     },
 }

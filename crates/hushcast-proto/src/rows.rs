@@ -21,6 +21,7 @@ pub(crate) enum Key {
     Contact(ConversationId, MemberId),
     Channel(ConversationId, ChannelId),
     Log(ConversationId, LogId),
+    Plain(u64),
 }
 
 impl Key {

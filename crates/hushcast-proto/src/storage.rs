@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
-use crate::{Event, MessageId};
+use crate::{Event, MessageId, Timestamp};
 
 /// The storage failed or is damaged. Roll the transaction back and open the engine again.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
@@ -20,6 +20,9 @@ pub(crate) type Stored<T> = Result<T, StorageError>;
 
 /// A row of state: its key, and a value that may hold secrets.
 pub type StateRow = (Vec<u8>, Zeroizing<Vec<u8>>);
+
+/// A note's key and value.
+pub type Note = (Vec<u8>, Vec<u8>);
 
 /// One home's durable state.
 ///
@@ -40,6 +43,11 @@ pub trait Storage {
     fn body(&mut self, series: &[u8], index: u64) -> Stored<Option<Vec<u8>>>;
     /// Erases a series' items below `index`.
     fn delete_items(&mut self, series: &[u8], index: u64) -> Stored<()>;
+
+    /// Up to `most` notes of a book, in the order of their keys from `first` on.
+    fn notes(&mut self, book: &[u8], first: &[u8], most: usize) -> Stored<Vec<Note>>;
+    /// Writes a note that may be dropped once the time beside it has passed, or with `None` erases it.
+    fn put_note(&mut self, book: &[u8], key: &[u8], value: Option<(&[u8], Timestamp)>) -> Stored<()>;
 
     /// Adds an event to the end of a channel's inbox.
     fn append(&mut self, channel: &str, event: &Event) -> Stored<()>;

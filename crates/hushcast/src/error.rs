@@ -56,7 +56,9 @@ impl Error {
         use ChannelError::*;
         match self {
             Self::Channel(ChannelName(_) | MemberName(_) | Setting(_)) => ErrorKind::Usage,
-            Self::Channel(TooLarge { .. } | ReadOnly(_) | Removed(_) | OutboxFull(_)) => ErrorKind::Refused,
+            Self::Channel(TooLarge { .. } | Rejected { .. } | ReadOnly(_) | Removed(_) | OutboxFull(_)) => {
+                ErrorKind::Refused
+            }
             Self::Unreachable(_) => ErrorKind::Unfinished,
             _ => ErrorKind::Other,
         }

@@ -36,10 +36,10 @@ pub use doctor::{Diagnosis, Pruning, StoreReport};
 pub use error::{Error, ErrorKind};
 pub use home::Home;
 pub use hushcast_proto::{
-    Change, ChannelStatus, Content, Error as ChannelError, Event, Expect, Expectation, Invite, InviteError, InviteId,
-    InviteOptions, InviteStatus, JoinOptions, Kind, MemberStatus, Message, MessageId, NewChannel, Population, Progress,
-    Receipt, Refusal, Role, Rotation, Secret, Severity, Timestamp, TopicCarrier, TopicSettings, Tradeoff, Window,
-    limits, noise,
+    Alert, Change, ChannelStatus, Content, Error as ChannelError, Event, Expect, Expectation, Firing, Invite,
+    InviteError, InviteId, InviteOptions, InviteStatus, JoinOptions, Kind, MemberStatus, Message, MessageId,
+    NewChannel, NewTopic, Once, PlainTopic, Population, Progress, Receipt, Refusal, Role, Rotation, Schema, Secret,
+    SenderKey, Severity, Timestamp, TopicCarrier, TopicSettings, Tradeoff, Window, limits, noise,
 };
 pub use hushcast_waku::{
     Bootstrap, Certificate, Limits, Multiaddr, NodeKey, PeerId, Preset, Retention, StoreUrl, SyncConfig,

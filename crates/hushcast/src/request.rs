@@ -95,7 +95,7 @@ impl Request {
     pub(crate) fn decrees_in(&self) -> Option<&str> {
         match self {
             Self::Create { channel, .. } => channel.split_once('/').map(|(group, _)| group),
-            Self::Change { channel, change } if change.renew => Some(channel),
+            Self::Change { channel, change } if change.renew || change.schema.is_some() => Some(channel),
             Self::Remove { channel, .. } => Some(channel),
             _ => None,
         }

@@ -100,7 +100,7 @@ pub struct New {
 pub async fn new(session: &mut Session, args: New) -> Outcome {
     let home = session.home_or_new().await?;
     let kind = if let KindArg::Pair = args.kind { Kind::Pair } else { Kind::Group };
-    home.create(&args.name, NewChannel { kind, member: args.me, settings: args.settings.into() }).await?;
+    home.create(&args.name, NewChannel { kind, member: args.me, topic: None, settings: args.settings.into() }).await?;
     spread_change(&home, &args.name).await?;
     let channel = home.channel(&args.name).await?;
     let words = match channel.name.split_once('/') {

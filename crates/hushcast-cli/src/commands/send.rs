@@ -68,7 +68,7 @@ pub async fn send(session: &mut Session, args: Send) -> Outcome {
     // Before any input is read: an unknown channel, or one that this home may not write in.
     home.send_all(channel, Vec::new()).await?;
     let status = home.status().await?;
-    let template = Content { severity: args.severity, title: args.title, tags: args.tag, payload: Vec::new() };
+    let template = Content { severity: args.severity, title: args.title, tags: args.tag, ..Content::default() };
 
     // `job | hushcast send` is not to page anyone when the job has nothing to say.
     let may_be_empty = args.lines || args.text.is_some() || template.title.is_some();

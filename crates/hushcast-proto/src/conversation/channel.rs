@@ -9,9 +9,9 @@ use super::outbox::Outbox;
 use super::settings::{Agreed, Expectation};
 use crate::context::SECOND;
 use crate::ids::{CONTROL, CONTROL_LOG, ChannelId, LogId, MemberId};
-use crate::{Context, Timestamp};
+use crate::{Context, Schema, Timestamp};
 
-const DEFAULT_GAP_WAIT: u64 = 30 * SECOND;
+pub(crate) const DEFAULT_GAP_WAIT: u64 = 30 * SECOND;
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Channel {
@@ -24,6 +24,8 @@ pub(super) struct Channel {
     pub(super) expectations: BTreeMap<Option<MemberId>, (Expectation, Timestamp)>,
     pub(super) silent: BTreeSet<MemberId>,
     pub(super) offline: bool,
+    /// This home's own, beside the owner's.
+    pub(super) schema: Option<Schema>,
     pub(super) outbox: Outbox,
 }
 
@@ -41,6 +43,7 @@ impl Conversation {
             expectations: BTreeMap::new(),
             silent: BTreeSet::new(),
             offline: false,
+            schema: None,
             outbox: Outbox::new(log),
         };
         self.channels.insert(id, channel);

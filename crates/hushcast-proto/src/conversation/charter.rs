@@ -8,13 +8,13 @@ use serde::{Deserialize, Serialize};
 use crate::identity::PublicIdentity;
 use crate::ids::{ChannelId, Epoch, LogId, MAIN, MemberId};
 use crate::window::WindowSecret;
-use crate::{InviteId, Secret, Timestamp};
+use crate::{InviteId, Schema, Secret, Timestamp};
 
 const MOST_ERAS: usize = 1024;
 /// Decrees in one era. It bounds the hashing that a block can ask for; the owner then starts a new era.
 pub(super) const MOST_STEPS: u16 = 4096;
 
-/// What sort of conversation a channel belongs to.
+/// What sort of channel it is.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Kind {
@@ -23,6 +23,8 @@ pub enum Kind {
     Group,
     /// Two ends, under a double ratchet.
     Pair,
+    /// Any Waku app's plain content topic, which anyone can read and write.
+    Topic,
 }
 
 /// What a member may do.
@@ -43,6 +45,7 @@ impl fmt::Display for Kind {
         f.pad(match self {
             Self::Group => "group",
             Self::Pair => "pair",
+            Self::Topic => "topic",
         })
     }
 }
@@ -82,6 +85,7 @@ pub(super) struct Roster {
     pub(super) next_member: MemberId,
     /// The names of the channels after the main one.
     pub(super) channels: Vec<String>,
+    pub(super) schemas: BTreeMap<ChannelId, Schema>,
     pub(super) epoch: Epoch,
 }
 
@@ -211,7 +215,7 @@ impl Charter {
         // Each one kept costs every stranger's envelope one more check.
         let usual = match self.kind {
             Kind::Group => 64,
-            Kind::Pair => 16,
+            _ => 16,
         };
         let unused = self.eras.iter().take_while(|era| era.id.0 < in_use).count();
         let excess = |most: usize| (self.eras.len() + 1).saturating_sub(most);

@@ -13,7 +13,7 @@ use crate::identity::PublicIdentity;
 use crate::ids::{CONTROL, CONTROL_LOG, ChannelId, Epoch, LogId, MAIN, MemberId, OWNER};
 use crate::secret::ExchangeKey;
 use crate::storage::Stored;
-use crate::{Context, Error, Event, Secret, Timestamp, TopicSettings, codec, limits};
+use crate::{Change, Context, Error, Event, Schema, Secret, Timestamp, TopicSettings, codec, limits};
 
 /// The logs of a removed member that one decree can name.
 const MOST_LOGS: usize = 256;
@@ -38,6 +38,10 @@ pub(super) enum Decree {
     AddChannel {
         name: String,
         settings: TopicSettings,
+    },
+    SetSchema {
+        channel: ChannelId,
+        schema: Option<Schema>,
     },
 }
 
@@ -102,7 +106,7 @@ impl Conversation {
     pub(crate) fn has_vacancy(&self) -> bool {
         match self.charter.kind {
             Kind::Group => self.charter.active().count() < limits::MEMBERS,
-            Kind::Pair => self.pair.is_none(),
+            _ => self.pair.is_none(),
         }
     }
 
@@ -141,8 +145,10 @@ impl Conversation {
         Ok(self.decree(cx, &Decree::Rekey { removed, ephemeral: ephemeral.exchange_key(), wraps })?)
     }
 
-    pub(crate) fn add_channel(&mut self, cx: &mut Context, name: &str, settings: TopicSettings) -> Result<(), Error> {
+    pub(crate) fn add_channel(&mut self, cx: &mut Context, name: &str, change: &Change) -> Result<(), Error> {
         self.check_may_decree()?;
+        let settings = change.topics(self.charter.kind, self.topic_settings(MAIN))?;
+        self.check_schema_fits(CONTROL, change.schema.as_ref().and_then(Option::as_ref))?;
         check_channel_name(name)?;
         let group = self.charter.name.clone();
         if self.charter.find_channel(name).is_some() {
@@ -187,6 +193,11 @@ impl Conversation {
                 if count < limits::CHANNELS && check_channel_name(&name).is_ok() {
                     self.charter.edit().roster.channels.push(name);
                     self.open_channel(cx, MAIN + count as ChannelId, Agreed::first(settings));
+                }
+            }
+            Decree::SetSchema { channel, schema } => {
+                if self.channels.contains_key(&channel) && self.has_room_for_schema(channel, schema.as_ref()) {
+                    self.share_schema(channel, schema);
                 }
             }
             Decree::Rekey { removed, ephemeral, wraps } => {

@@ -9,10 +9,10 @@ use crate::context::SECOND;
 use crate::ids::{CONTROL, LogId};
 use crate::message::Entry;
 use crate::storage::Stored;
-use crate::{Context, Event, Message};
+use crate::{Context, Event, Message, inbox};
 
 /// The least that a hole is waited for after a catch-up, since only then is it asked for.
-const AFTER_CATCH_UP: u64 = 2 * SECOND;
+pub(crate) const AFTER_CATCH_UP: u64 = 2 * SECOND;
 
 impl Conversation {
     /// Delivers whatever a block that has just been stored completes.
@@ -133,8 +133,16 @@ impl Conversation {
             let id = entry.id(&identity);
             written = written.max(entry.time.min(cx.now.wall));
             if !(may_repeat && cx.storage.holds(&channel, &id)?) {
-                let message = Message { from: from.clone(), seq, id, time: entry.time, late, content: entry.content };
-                cx.storage.append(&channel, &Event::Message(message))?;
+                let message = Message {
+                    from: from.clone(),
+                    verified: true,
+                    seq,
+                    id,
+                    time: entry.time,
+                    late,
+                    content: entry.content,
+                };
+                inbox::admit(cx, &channel, self.schemas(log.channel), message)?;
             }
         }
         self.contacts.edit_or_default(log.writer).wrote_at(log.channel, written);

@@ -17,6 +17,7 @@ mod outbox;
 mod pair;
 mod receive;
 mod repair;
+mod schemas;
 mod settings;
 mod status;
 mod topics;
@@ -28,8 +29,10 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use self::channel::Channel;
+pub(crate) use self::channel::DEFAULT_GAP_WAIT;
 pub(crate) use self::charter::{Charter, EraId};
 pub use self::charter::{Kind, Role};
+pub(crate) use self::deliver::AFTER_CATCH_UP;
 use self::heads::{Contact, Pulse};
 use self::log::Log;
 pub use self::outbox::Receipt;
@@ -106,7 +109,7 @@ impl Conversation {
             Key::Contact(_, member) => self.contacts.load(member, read(value)?),
             Key::Channel(_, channel) => self.channels.load(channel, read(value)?),
             Key::Log(_, log) => self.logs.load(log, read(value)?),
-            Key::Identity | Key::Offer(_) | Key::Joining(_) | Key::Charter(_) => {}
+            Key::Identity | Key::Offer(_) | Key::Joining(_) | Key::Charter(_) | Key::Plain(_) => {}
         }
         Ok(())
     }

@@ -17,7 +17,7 @@ use crate::message::Entry;
 use crate::ranges::Indices;
 use crate::rows::{Key, read};
 use crate::storage::Stored;
-use crate::{Content, Context, Error, Event, Message, MessageId, Storage, StorageError, codec, limits};
+use crate::{Content, Context, Error, Message, MessageId, Storage, StorageError, codec, inbox, limits};
 
 /// Proof that a message is in the outbox, once the transaction commits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -165,8 +165,8 @@ impl Conversation {
         contents: Vec<Content>,
     ) -> Result<Vec<Receipt>, Error> {
         self.check_may_write(channel)?;
-        contents.iter().try_for_each(Content::check)?;
         let name = self.charter.channel_name(channel);
+        inbox::check(&name, self.schemas(channel), &contents)?;
         let from = self.charter.member_name(self.charter.me);
         let Some(state) = self.channels.edit(channel) else { return Err(Error::UnknownChannel(name)) };
         if state.outbox.draft_bytes >= limits::LOG_BYTES {
@@ -177,8 +177,16 @@ impl Conversation {
             let entry = Entry { time: cx.now.wall, nonce: cx.random(), content };
             state.outbox.push(&codec::encode(&entry));
             let Receipt { seq, id } = Receipt { seq: state.outbox.accepted, id: entry.id(&self.identity.public) };
-            let own = Message { from: from.clone(), seq, id, time: entry.time, late: false, content: entry.content };
-            cx.storage.append(&name, &Event::Message(own))?;
+            let own = Message {
+                from: from.clone(),
+                verified: true,
+                seq,
+                id,
+                time: entry.time,
+                late: false,
+                content: entry.content,
+            };
+            inbox::admit(cx, &name, None, own)?;
             receipts.push(Receipt { seq, id });
         }
         Ok(receipts)

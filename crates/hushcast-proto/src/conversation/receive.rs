@@ -27,7 +27,7 @@ impl Conversation {
         }
         let cargo = match self.charter.kind {
             Kind::Pair => self.open_pair_packet(cx, arrival, plaintext),
-            Kind::Group => codec::decode(plaintext),
+            _ => codec::decode(plaintext),
         };
         let Some(cargo) = cargo else { return Ok(true) };
         let mut understood = true;

@@ -8,10 +8,10 @@ use serde::{Deserialize, Serialize};
 
 use super::receive::Arrival;
 use super::{Conversation, Kind};
-use crate::context::SECOND;
+use crate::context::{SECOND, millis};
 use crate::ids::{CONTROL, ChannelId, MemberId};
 use crate::storage::Stored;
-use crate::{Context, Error, Rotation, TopicCarrier, TopicSettings};
+use crate::{Context, Error, Rotation, Schema, SenderKey, TopicCarrier, TopicSettings};
 
 /// No writer can use up the count of changes with one head.
 const LONGEST_JUMP: u32 = 4096;
@@ -61,10 +61,6 @@ impl Expectation {
     }
 }
 
-fn millis(duration: Duration) -> u64 {
-    duration.as_millis().min(u128::from(u64::MAX / 4)) as u64
-}
-
 /// Changes to a channel. What is `None` stays as it is.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Change {
@@ -82,11 +78,19 @@ pub struct Change {
     pub gap_wait: Option<Duration>,
     /// What this home expects of one writer, or with `None` of all; or that it expects nothing.
     pub expect: Option<(Option<String>, Option<Expectation>)>,
+    /// The schema that messages must satisfy, or that there is none. A group's owner sets it for all members,
+    /// and anyone else for its own home.
+    pub schema: Option<Option<Schema>>,
+    /// On a plain topic, the only senders to hear and what to call them; if empty, anyone.
+    pub allow: Option<Vec<(String, SenderKey)>>,
 }
 
 impl Change {
     /// The topic settings that result from `base`, if they can work.
     pub(crate) fn topics(&self, kind: Kind, base: TopicSettings) -> Result<TopicSettings, Error> {
+        if self.allow.is_some() {
+            return Err(Error::Setting(format!("only a topic takes --allow; a {kind} hears its members")));
+        }
         let rotation = self.rotation.unwrap_or(base.rotation);
         if kind == Kind::Group && matches!(rotation, Rotation::Nonce | Rotation::Message) {
             let reason =
@@ -121,6 +125,12 @@ impl Conversation {
             }
             None => None,
         };
+        if change.renew && self.charter.kind == Kind::Group {
+            self.check_may_decree()?;
+        }
+        if let Some(schema) = &change.schema {
+            self.set_schema(cx, id, schema.clone())?;
+        }
         match self.charter.kind {
             Kind::Group if change.renew => self.rekey(cx, None)?,
             Kind::Pair if change.renew => self.renew_pair_twice(cx),

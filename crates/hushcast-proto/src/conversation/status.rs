@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::outbox::Outbox;
 use super::{Conversation, Expectation, Kind, Role};
 use crate::ids::{CONTROL, CONTROL_LOG, ChannelId};
-use crate::{Timestamp, TopicSettings};
+use crate::{PlainTopic, Schema, Timestamp, TopicSettings};
 
 /// How far this home's messages in a channel have got. Each is the number of a message.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -25,7 +25,7 @@ pub struct Progress {
 pub struct ChannelStatus {
     /// Its name in this home.
     pub name: String,
-    /// Pair or group.
+    /// What sort of channel it is.
     pub kind: Kind,
     /// This home's name in it.
     pub me: String,
@@ -37,6 +37,10 @@ pub struct ChannelStatus {
     pub follow: bool,
     /// How its topics are derived.
     pub topics: TopicSettings,
+    /// For a channel of [`Kind::Topic`], which has no derived topics: its topic.
+    pub plain: Option<PlainTopic>,
+    /// What its messages must satisfy: the owner's schema, and this home's own.
+    pub schemas: Vec<Schema>,
     /// How long later messages wait for a missing one.
     pub gap_wait: Duration,
     /// What is expected of one writer, or with `None` of all.
@@ -105,6 +109,8 @@ impl Conversation {
             removed: self.charter.is_removed(),
             follow: channel.follow,
             topics: channel.settings.topics,
+            plain: None,
+            schemas: self.schemas(id).cloned().collect(),
             gap_wait: Duration::from_millis(channel.gap_wait),
             expectations: expectations
                 .map(|(member, (expected, _))| (member.map(|id| self.charter.member_name(id)), *expected))

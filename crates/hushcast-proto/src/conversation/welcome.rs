@@ -1,5 +1,6 @@
 //! How a home comes to be in a conversation: by founding it, or from the owner's welcome.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -36,7 +37,8 @@ impl Welcome {
     pub(crate) fn is_sound(&self, ours: &PublicIdentity, inviter: &ExchangeKey) -> bool {
         let Roster { members, channels, epoch, .. } = &self.roster;
         let channel_ids = CONTROL..MAIN + 1 + channels.len().min(limits::CHANNELS - 1) as ChannelId;
-        self.me != OWNER
+        matches!(self.kind, Kind::Group | Kind::Pair)
+            && self.me != OWNER
             && members.get(&self.me).is_some_and(|me| me.identity == *ours)
             && members.get(&OWNER).is_some_and(|owner| owner.identity.exchange == *inviter)
             && members.len() <= limits::MEMBERS
@@ -69,6 +71,7 @@ impl Conversation {
                 members: [(OWNER, owner)].into(),
                 next_member: OWNER + 1,
                 channels: Vec::new(),
+                schemas: BTreeMap::new(),
                 epoch: Epoch::FIRST,
             },
             control: None,

@@ -4,6 +4,8 @@ mod channels;
 mod directory;
 mod join;
 mod offer;
+mod once;
+mod publics;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -14,17 +16,20 @@ use self::join::Joining;
 pub use self::join::{JoinOptions, JoinState};
 use self::offer::Offer;
 pub use self::offer::{InviteOptions, InviteStatus};
+pub use self::once::Once;
+use self::publics::Publics;
 use crate::carrier::{Alarm, Carrier};
 use crate::context::{DAY, SECOND};
 use crate::conversation::{Arrival, Conversation};
 use crate::envelope::Nametag;
 use crate::identity::Identity;
 use crate::ids::ConversationId;
+use crate::plain::Plain;
 use crate::rows::{Key, Row, Table, read};
 use crate::window::day_of;
 use crate::{
-    Context, History, InviteId, Network, Outcome, Publish, Reach, Refusal, Secret, StorageError, Ticket, Timestamp,
-    Topic,
+    Context, History, InviteId, Network, Outcome, PlainTopic, Publish, Reach, Refusal, Secret, StorageError, Ticket,
+    Timestamp, Topic,
 };
 
 /// Stores take timestamps within 20 s of their own clocks, so two members' may be twice that apart.
@@ -57,6 +62,8 @@ pub struct Interest {
     pub until: Timestamp,
     /// The topics that may hold something for this home in that span.
     pub topics: BTreeSet<Topic>,
+    /// The plain topics that this home reads in that span.
+    pub plain: BTreeSet<PlainTopic>,
 }
 
 /// How an envelope reached this node.
@@ -76,11 +83,14 @@ pub struct Engine {
     identity: Arc<Identity>,
     conversations: BTreeMap<ConversationId, Conversation>,
     names: BTreeMap<String, ConversationId>,
+    publics: Publics,
     offers: Table<InviteId, Offer>,
     joinings: Table<InviteId, Joining>,
     refusals: BTreeMap<InviteId, Refusal>,
     directory: Directory,
     carrier: Carrier,
+    /// A new plain topic wants the history from this time.
+    refetch: Option<Timestamp>,
 }
 
 impl Engine {
@@ -105,11 +115,13 @@ impl Engine {
             identity: Arc::new(Identity::from_seed(&seed)),
             conversations: BTreeMap::new(),
             names: BTreeMap::new(),
+            publics: Publics::default(),
             offers: Table::default(),
             joinings: Table::default(),
             refusals: BTreeMap::new(),
             directory: Directory::default(),
             carrier: Carrier::default(),
+            refetch: None,
         };
         engine.carrier.cut_off = Some(cx.now);
         for (key, value) in rows {
@@ -117,6 +129,7 @@ impl Engine {
                 Key::Identity => {}
                 Key::Offer(id) => engine.offers.load(id, read(&value)?),
                 Key::Joining(id) => engine.joinings.load(id, read(&value)?),
+                Key::Plain(id) => engine.publics.plain.push(Plain::new(id, Row::loaded(read(&value)?))),
                 Key::Charter(id) => {
                     engine.add(Conversation::new(id, engine.identity.clone(), Row::loaded(read(&value)?)))
                 }
@@ -196,7 +209,9 @@ impl Engine {
         if outcome == Outcome::Failed {
             self.carrier.paused_until = cx.now.steady + PAUSE;
         }
-        let Some(sent) = self.carrier.land(ticket) else { return Ok(()) };
+        let Some(sent) = self.carrier.land(ticket) else {
+            return self.publics.iter_mut().try_for_each(|public| public.handle_outcome(cx, ticket, outcome));
+        };
         self.touch(sent.conversation).map_or(Ok(()), |conversation| conversation.handle_outcome(cx, sent, outcome))
     }
 
@@ -248,11 +263,12 @@ impl Engine {
     /// Whether another node has everything that this home has written.
     pub fn is_flushed(&self) -> bool {
         self.conversations.values().all(Conversation::is_flushed)
+            && self.publics.iter().all(|public| public.is_flushed())
     }
 
     /// Whether this home has no channel and is joining none.
     pub fn is_empty(&self) -> bool {
-        self.conversations.is_empty() && self.joinings.is_empty()
+        self.conversations.is_empty() && self.joinings.is_empty() && self.publics.iter().next().is_none()
     }
 
     /// Does what is due and writes back what has changed. Call it last in every transaction.
@@ -267,7 +283,7 @@ impl Engine {
             }
         }
 
-        let (mut refetch, mut meshes_changed) = (None, false);
+        let (mut refetch, mut meshes_changed) = (self.refetch.take(), false);
         for conversation in self.conversations.values_mut() {
             if conversation.alarm.0 <= steady || conversation.waits_for_room && self.carrier.has_room() {
                 conversation.poll(cx, &mut self.carrier)?;
@@ -281,6 +297,9 @@ impl Engine {
             if std::mem::take(&mut conversation.rekeyed) {
                 self.directory.invalidate();
             }
+        }
+        for public in self.publics.iter_mut() {
+            alarm.set(public.poll(cx, &mut self.carrier)?);
         }
         self.offers.save(cx.storage, Key::Offer)?;
         self.joinings.save(cx.storage, Key::Joining)?;
@@ -299,19 +318,27 @@ impl Engine {
         let starts = conversations
             .map(|conversation| conversation.horizon(network))
             .chain(self.joinings.values().map(|joining| network.earliest(joining.since)));
-        let from = from.max(starts.min()?);
+        let private = starts.min();
+        let horizons = self.publics.plain.iter().map(|plain| network.earliest(plain.horizon(until)));
+        let from = from.max(horizons.chain(private).min()?);
         let window = self.conversations.values().filter_map(|c| c.shortest_named_window(light)).min();
         // Some stores refuse a span of more than a day.
         let span = window.map_or(DAY, |window| DAY.min(window * WINDOWS_AT_ONCE));
         let until = until.clamp(from, from.saturating_add(span as i64 - 1));
 
+        let read = self.publics.plain.iter().filter(|plain| network.earliest(plain.horizon(until)) <= until);
+        let plain = read.map(|plain| plain.topic().clone()).collect();
         let mut topics = BTreeSet::new();
+        // A plain topic's history is no reason to fetch the crowd's.
+        if let Some(private) = private.filter(|&private| from < private) {
+            return Some(Interest { from, until: until.min(private - 1), topics, plain });
+        }
         for conversation in self.conversations.values_mut().filter(|conversation| !conversation.charter.is_removed()) {
             conversation.interest(from, until, network, &mut topics);
         }
         let doors =
             self.offers.values().map(|offer| &offer.door).chain(self.joinings.values().map(|joining| &joining.door));
         doors.for_each(|door| door.interest(light, &mut topics));
-        Some(Interest { from, until, topics })
+        Some(Interest { from, until, topics, plain })
     }
 }

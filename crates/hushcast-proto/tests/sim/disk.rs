@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use hushcast_proto::{Event, MessageId, StateRow, Storage, StorageError, Timestamp};
+use hushcast_proto::{Event, MessageId, Note, StateRow, Storage, StorageError, Timestamp};
 
 type Item = Rc<(Vec<u8>, Vec<u8>)>;
 
@@ -11,6 +11,7 @@ type Item = Rc<(Vec<u8>, Vec<u8>)>;
 enum Undo {
     State(Vec<u8>, Option<Vec<u8>>),
     Item((Vec<u8>, u64), Option<Item>),
+    Note((Vec<u8>, Vec<u8>), Option<Vec<u8>>),
     Append,
 }
 
@@ -18,6 +19,7 @@ enum Undo {
 pub struct Disk {
     states: BTreeMap<Vec<u8>, Vec<u8>>,
     items: BTreeMap<(Vec<u8>, u64), Item>,
+    notes: BTreeMap<(Vec<u8>, Vec<u8>), Vec<u8>>,
     pub inbox: Vec<(String, Event)>,
     /// What a driver keeps beside the engine: how far it has fetched, and which envelopes were ours.
     pub fetched: Timestamp,
@@ -48,6 +50,7 @@ impl Disk {
             match undo {
                 Undo::State(key, value) => drop(set(&mut self.states, key, value)),
                 Undo::Item(key, item) => drop(set(&mut self.items, key, item)),
+                Undo::Note(key, value) => drop(set(&mut self.notes, key, value)),
                 Undo::Append => drop(self.inbox.pop()),
             }
         }
@@ -111,6 +114,20 @@ impl Storage for Disk {
         self.step()?;
         let deleted = self.items.extract_if((series.to_vec(), 0)..(series.to_vec(), index), |_, _| true);
         self.undo.extend(deleted.map(|(key, item)| Undo::Item(key, Some(item))));
+        Ok(())
+    }
+
+    fn notes(&mut self, book: &[u8], first: &[u8], most: usize) -> Result<Vec<Note>, StorageError> {
+        self.step()?;
+        let notes = self.notes.range((book.to_vec(), first.to_vec())..).take_while(|((found, _), _)| found == book);
+        Ok(notes.take(most).map(|((_, key), value)| (key.clone(), value.clone())).collect())
+    }
+
+    fn put_note(&mut self, book: &[u8], key: &[u8], value: Option<(&[u8], Timestamp)>) -> Result<(), StorageError> {
+        self.step()?;
+        let key = (book.to_vec(), key.to_vec());
+        let before = set(&mut self.notes, key.clone(), value.map(|(value, _)| value.to_vec()));
+        self.undo.push(Undo::Note(key, before));
         Ok(())
     }
 

@@ -159,7 +159,7 @@ fn a_removed_member_that_keeps_its_keys_recognises_nothing_and_is_not_heard() {
     let topics = world.homes[ghost].engine.interest(from, until).unwrap().topics;
     for number in after..world.sent.len() {
         if world.sent[number].by != ghost {
-            assert!(!topics.contains(&world.sent[number].publish.topic));
+            assert!(!world.sent[number].is_on(&topics));
             assert_eq!(world.show(ghost, number, Source::Request), Ok(false));
         }
     }

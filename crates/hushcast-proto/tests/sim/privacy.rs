@@ -56,7 +56,7 @@ fn each_rotation_changes_the_topic_when_it_should() {
             let (announced, _) = world.homes[0].engine.topic("ops", now).unwrap();
             let before = world.sent.len();
             world.send_to(0, "ops", "text").unwrap();
-            assert_eq!(world.sent[before].publish.topic, announced);
+            assert_eq!(world.sent[before].topic(), Some(announced));
             topics.insert(announced);
         }
         assert_eq!(topics.len(), distinct, "{rotation}");
@@ -98,10 +98,10 @@ fn a_thief_of_a_pairs_keys_reads_nothing_earlier_soon_nothing_later_and_then_los
     world.move_to(thief, Place::Offline);
     let (from, until) = (world.true_time() - 3 * HOUR as i64, world.true_time());
     let topics = world.homes[thief].engine.interest(from, until).unwrap().topics;
-    assert!(topics.contains(&world.sent[theft].publish.topic));
+    assert!(world.sent[theft].is_on(&topics));
     for number in 0..world.sent.len() {
         let recognised = world.show(thief, number, Source::Request).unwrap();
-        assert!(number < renewed || !recognised && !topics.contains(&world.sent[number].publish.topic));
+        assert!(number < renewed || !recognised && !world.sent[number].is_on(&topics));
     }
     assert_eq!(world.inbox(thief), ["at once"]);
 }

@@ -51,6 +51,7 @@ fn buckets_are_uniform_and_unpredictable_where_the_literal_formula_is_neither() 
             (0..buckets).map(|bucket| (Topic::of_bucket(bucket), bucket)).collect::<HashMap<_, _>>(),
         );
         let new = NewChannel {
+            topic: None,
             settings: Change { buckets: NonZeroU32::new(buckets), ..Change::default() },
             ..NewChannel::default()
         };
@@ -99,7 +100,7 @@ fn a_named_topic_is_used_where_relays_or_members_form_its_mesh() {
             world.run(HOUR);
         }
         assert_eq!(world.inbox(1), ["text"; 3]);
-        assert_eq!(world.sent[before..].iter().filter(|sent| sent.publish.named).count(), 3);
+        assert_eq!(world.sent[before..].iter().filter(|sent| sent.is_named()).count(), 3);
     }
 }
 

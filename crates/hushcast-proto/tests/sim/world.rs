@@ -41,6 +41,29 @@ pub struct Sent {
     pub publish: Publish,
 }
 
+impl Sent {
+    /// A plain topic has none.
+    pub fn topic(&self) -> Option<Topic> {
+        match self.publish.destination {
+            Destination::Shard(topic) | Destination::Named(topic) => Some(topic),
+            _ => None,
+        }
+    }
+
+    pub fn is_on(&self, topics: &BTreeSet<Topic>) -> bool {
+        self.topic().is_some_and(|topic| topics.contains(&topic))
+    }
+
+    fn matches(&self, interest: &Interest) -> bool {
+        self.is_on(&interest.topics)
+            || matches!(&self.publish.destination, Destination::Plain(topic) if interest.plain.contains(topic))
+    }
+
+    pub fn is_named(&self) -> bool {
+        matches!(self.publish.destination, Destination::Named(_))
+    }
+}
+
 pub struct Home {
     pub disk: Disk,
     pub engine: Engine,
@@ -266,7 +289,10 @@ impl World {
         let place = self.homes[home].place;
         assert_ne!(place, Place::Offline);
         let timely = (publish.timestamp - self.true_time()).abs() <= STORE_TOLERANCE;
-        let relayed = !publish.named || self.volunteered_topics().any(|topic| topic == publish.topic);
+        let relayed = match publish.destination {
+            Destination::Named(named) => self.volunteered_topics().any(|topic| topic == named),
+            _ => true,
+        };
         let stored = place == Place::Connected && timely && relayed && !self.rng.random_bool(loss);
         let outcome = if stored { Outcome::Stored } else { Outcome::Unconfirmed };
         self.plan(self.time + 20, home, Happening::Land(self.homes[home].life, publish.ticket, outcome));
@@ -290,9 +316,14 @@ impl World {
     /// Shows a home an envelope, as a relay or a store would.
     pub fn show(&mut self, home: usize, number: usize, source: Source) -> Result<bool, Error> {
         let sent = self.sent[number].clone();
-        let Publish { timestamp, payload, .. } = &sent.publish;
+        let Publish { destination, timestamp, payload, .. } = &sent.publish;
         self.homes[home].received_bytes += payload.len();
-        let ours = self.act(home, |engine, cx| Ok(engine.handle_envelope(cx, source, *timestamp, payload)?))?;
+        let ours = self.act(home, |engine, cx| match destination {
+            Destination::Plain(topic) => {
+                Ok(engine.handle_plain(cx, &topic.content_topic, [0; 32], *timestamp, payload)?)
+            }
+            _ => Ok(engine.handle_envelope(cx, source, *timestamp, payload)?),
+        })?;
         let state = &mut self.homes[home];
         let seen = if ours { &mut state.disk.ours } else { &mut state.strangers };
         seen.insert(number);
@@ -305,11 +336,11 @@ impl World {
         if state.place == Place::Offline {
             return;
         }
-        let Publish { topic, named, .. } = self.sent[number].publish;
-        if named && !state.meshes.contains(&topic) {
+        let sent = self.sent[number].clone();
+        if sent.is_named() && !sent.is_on(&state.meshes) {
             return self.plan_fetch(home, FETCH_INTERVAL);
         }
-        let mut subscribed = |time| state.engine.interest(time, time).is_some_and(|it| it.topics.contains(&topic));
+        let mut subscribed = |time| state.engine.interest(time, time).is_some_and(|it| sent.matches(&it));
         let source = match state.light {
             false => Source::Relay,
             true if subscribed(wall) || subscribed(self.sent[number].publish.timestamp.min(wall)) => Source::Request,
@@ -324,12 +355,12 @@ impl World {
         // Set first, so that a refetch during the pass has the last word.
         self.homes[home].disk.fetched = self.true_time() - STORE_TOLERANCE;
         let before = from;
-        while let Some(Interest { from: start, until, topics }) = self.homes[home].engine.interest(from, end) {
+        while let Some(interest @ Interest { from: start, until, .. }) = self.homes[home].engine.interest(from, end) {
             let first = self.sent.partition_point(|sent| START + (sent.at as i64) < start - STORE_TOLERANCE);
             for number in first..self.sent.len() {
                 let (Sent { at, stored, publish, .. }, state) = (&*self.sent[number], &self.homes[home]);
                 let seen = state.disk.ours.contains(&number) || state.strangers.contains(&number);
-                let matches = (start..=until).contains(&publish.timestamp) && topics.contains(&publish.topic);
+                let matches = (start..=until).contains(&publish.timestamp) && self.sent[number].matches(&interest);
                 if *stored && *at >= self.pruned_before && matches && !seen {
                     self.show(home, number, Source::Request).inspect_err(|_| {
                         let disk = &mut self.homes[home].disk;
@@ -375,7 +406,7 @@ impl World {
     }
 
     pub fn create(&mut self, channel: &str, kind: Kind, settings: Change) {
-        let new = NewChannel { kind, member: Some(name(0)), settings };
+        let new = NewChannel { kind, member: Some(name(0)), topic: None, settings };
         self.insist(0, |engine, cx| engine.create(cx, channel, &new)).unwrap();
     }
 

@@ -62,7 +62,8 @@ impl Pass {
 
     async fn read(&self, mut from: Timestamp) -> Result<(), String> {
         while let Some((interest, last)) = self.ask(|answer| Step::Plan(from, answer)).await? {
-            let topics: Vec<String> = interest.topics.iter().map(Topic::content_topic).collect();
+            let plain = interest.plain.iter().map(|topic| topic.content_topic.clone());
+            let topics: Vec<String> = interest.topics.iter().map(Topic::content_topic).chain(plain).collect();
             let queries: Vec<_> = topics
                 .chunks(StoreQuery::MAX_CONTENT_TOPICS)
                 .map(|topics| StoreQuery {

@@ -1,5 +1,6 @@
 //! From the relay and the stores to the engine.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use hushcast_proto::{CLOCK_SKEW, Context, Engine, History, Source, Timestamp};
@@ -48,8 +49,13 @@ impl Carrier {
         db: &mut Db,
     ) -> Stored<bool> {
         let (now, timestamp) = (self.clock.now(), millis(message));
-        if source == Source::Relay && !message.content_topic.starts_with("/hushcast/") {
-            return Ok(false);
+        if !message.content_topic.starts_with("/hushcast/") {
+            let cx = &mut Context { storage: db, rng: &mut rand::rng(), now };
+            let read = engine.handle_plain(cx, &message.content_topic, hash.0, timestamp, &message.payload)?;
+            if read {
+                self.seen.insert(*hash, timestamp);
+            }
+            return Ok(read);
         }
         self.seen.insert(*hash, timestamp);
         let payload = &message.payload;
@@ -106,7 +112,7 @@ impl Carrier {
             Step::Plan(from, answer) => {
                 let now = self.clock.now().wall;
                 let _called_off = answer.send(engine.interest(from, now).map(|interest| {
-                    self.asked_for = (interest.from, interest.topics.clone());
+                    self.asked_for = (interest.from, interest.topics.clone(), interest.plain.clone());
                     let last = interest.until >= now;
                     (interest, last)
                 }));
@@ -158,9 +164,19 @@ impl Carrier {
         for (hash, message) in at_hand {
             self.take_in(&hash, &message, Source::Request, engine, db)?;
         }
-        let topics = engine.interest(since, self.clock.now().wall).map(|interest| interest.topics).unwrap_or_default();
-        let (asked_from, asked_for) = &self.asked_for;
-        if complete && (topics == *asked_for || topics.is_subset(asked_for) && *asked_from <= since) {
+        // The first spans may be those of a plain topic alone.
+        let (mut from, now) = (since, self.clock.now().wall);
+        let (mut topics, mut plain) = (BTreeSet::new(), BTreeSet::new());
+        while let Some(interest) = engine.interest(from, now) {
+            plain.extend(interest.plain);
+            (topics, from) = (interest.topics, interest.until + 1);
+            if !topics.is_empty() || from > now {
+                break;
+            }
+        }
+        let (asked_from, asked_for, asked_plain) = &self.asked_for;
+        let asked = topics == *asked_for || topics.is_subset(asked_for) && *asked_from <= since;
+        if complete && asked && plain.is_subset(asked_plain) {
             return Ok(());
         }
         let since = since - since.rem_euclid(REWIND_STEP);

@@ -17,8 +17,8 @@ mod unopened;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::time::Duration;
 
-use hushcast_proto::{CLOCK_SKEW, Context, Engine, History, Network, Outcome, Reach, Timestamp, Topic};
-use hushcast_waku::{Delivery, Node, Peer, PeerId, Subscription, WakuMessage};
+use hushcast_proto::{CLOCK_SKEW, Context, Engine, History, Network, Outcome, PlainTopic, Reach, Timestamp, Topic};
+use hushcast_waku::{Delivery, Node, Peer, PeerId, Subscription, WakuMessage, auto_shard};
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, watch};
 use tokio::time::Instant;
@@ -34,7 +34,7 @@ use self::stores::Stores;
 use self::unopened::Unopened;
 use crate::db::{Db, Remembered, Stored};
 use crate::directory::Directory;
-use crate::{Error, Options};
+use crate::{ChannelError, Error, Options};
 
 /// In a millisecond.
 pub(crate) const NANOS: i64 = 1_000_000;
@@ -56,6 +56,16 @@ pub(crate) enum News {
 
 pub(crate) fn millis(message: &WakuMessage) -> Timestamp {
     message.timestamp.unwrap_or(0).div_euclid(NANOS)
+}
+
+pub(crate) fn shard_of(topic: &PlainTopic, shard_count: u16) -> Result<u16, Error> {
+    let shard = topic.shard.map_or_else(|| auto_shard(&topic.content_topic, shard_count), Ok);
+    let usable = match shard {
+        Ok(shard) if shard < shard_count => return Ok(shard),
+        Ok(shard) => format!("this network has shards 0 to {}, and no shard {shard}", shard_count - 1),
+        Err(error) => format!("{error}, unless --shard says where it travels"),
+    };
+    Err(ChannelError::Setting(usable).into())
 }
 
 pub(crate) struct Carrier {
@@ -91,7 +101,7 @@ pub(crate) struct Carrier {
     seen: Seen,
     unopened: Unopened,
     /// The start and the topics of the latest pass.
-    asked_for: (Timestamp, BTreeSet<Topic>),
+    asked_for: (Timestamp, BTreeSet<Topic>, BTreeSet<PlainTopic>),
     /// The session in which each named peer was last asked the time, when, and whether it has yet to say.
     timekeepers: BTreeMap<PeerId, (u64, Instant, bool)>,
     /// What the engine was last told.

@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
-use hushcast_proto::{Outcome, Publish, Ticket};
+use hushcast_proto::{Destination, Outcome, Publish, Ticket};
 use hushcast_waku::{MessageHash, Node, Peer, PeerId, StoreQuery, WakuMessage};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until, timeout};
 
-use super::{Carrier, NANOS, News, stores};
-use crate::db::{Db, Stored};
+use super::{Carrier, NANOS, News, shard_of, stores};
+use crate::db::{Db, Remembered, Stored};
 
 /// Waku's payload version for Noise.
 const NOISE_PAYLOAD: u32 = 2;
@@ -50,22 +50,33 @@ impl Carrier {
     /// Puts envelopes in Waku messages, and records them as seen in the transaction that sealed them.
     pub(super) fn seal_for_waku(&mut self, envelopes: Vec<Publish>, db: &Db) -> Stored<()> {
         let slot = NANOS / envelopes.len().clamp(1, NANOS as usize) as i64;
-        for (order, Publish { ticket, topic, named, timestamp, payload }) in (0..).zip(envelopes) {
+        for (order, Publish { ticket, destination, timestamp, payload }) in (0..).zip(envelopes) {
+            let Remembered { cluster, shard_count, .. } = self.remembered;
+            let (content_topic, shard, named) = match &destination {
+                Destination::Shard(topic) => (topic.content_topic(), topic.shard(shard_count), None),
+                Destination::Named(topic) => {
+                    (topic.content_topic(), topic.shard(shard_count), Some(topic.pubsub_topic(cluster)))
+                }
+                Destination::Plain(topic) => {
+                    (topic.content_topic.clone(), shard_of(topic, shard_count).unwrap_or(0), None)
+                }
+            };
+            let sealed = !matches!(destination, Destination::Plain(_));
             // Stores sort by timestamp. A plain count would keep the order too, but mark the sender.
             let within_the_millisecond = (order * slot + rand::random_range(0..slot)).min(NANOS - 1);
             let message = WakuMessage {
                 payload: payload.into(),
-                content_topic: topic.content_topic(),
-                version: Some(NOISE_PAYLOAD),
+                content_topic,
+                version: sealed.then_some(NOISE_PAYLOAD),
                 timestamp: Some(timestamp.saturating_mul(NANOS).saturating_add(within_the_millisecond)),
                 ..WakuMessage::default()
             };
-            let shard = topic.shard(self.remembered.shard_count);
-            let named = named.then(|| topic.pubsub_topic(self.remembered.cluster));
             let hash = message.hash(&named.clone().unwrap_or_else(|| self.node.pubsub_topic(shard)));
-            db.keep_envelope(&message.payload, &hash, timestamp, true)?;
-            // Stores know that it is ours in any case, since it is read back from them.
-            db.keep_seen(&hash, timestamp)?;
+            if sealed {
+                db.keep_envelope(&message.payload, &hash, timestamp, true)?;
+                // Stores know that it is ours in any case, since it is read back from them.
+                db.keep_seen(&hash, timestamp)?;
+            }
             self.sealed.push(Outgoing { ticket, shard, named, hash, message });
         }
         Ok(())

@@ -3,7 +3,7 @@
 use hushcast_proto::{Event, MessageId, limits};
 use rusqlite::params;
 
-use super::{DAY, Db, Stored, decode, encode};
+use super::{DAY, Db, PRUNED_AT_ONCE, Stored, decode, encode};
 use crate::Delivery;
 
 const POSITION_BITS: u32 = 40;
@@ -12,7 +12,6 @@ const POSITIONS: i64 = (1 << POSITION_BITS) - 1;
 const KEPT_FOR: i64 = 30 * DAY;
 /// Past this size the oldest events go, read or not. Whoever had not read them is told.
 const MOST_BYTES: i64 = limits::LOG_BYTES as i64;
-const PRUNED_AT_ONCE: i64 = 20_000;
 const EVENTS_AT_ONCE: usize = 4096;
 const BYTES_AT_ONCE: usize = 1 << 20;
 

@@ -20,6 +20,7 @@ use crate::directory::{explain, install, private_file};
 const APPLICATION_ID: i32 = 0x6875_7368;
 const FORMAT_VERSION: i32 = 1;
 const DAY: Timestamp = 24 * 3600 * 1000;
+const PRUNED_AT_ONCE: i64 = 20_000;
 
 pub(crate) type Stored<T> = Result<T, StorageError>;
 
@@ -108,7 +109,7 @@ impl Db {
     pub(crate) fn prune(&mut self) -> Stored<bool> {
         self.run("DELETE FROM answers WHERE added < ?", [self.now - 7 * DAY])?;
         self.run("DELETE FROM envelopes WHERE timestamp < ?", [self.now - 9 * DAY])?;
-        let more = self.age_inboxes()?;
+        let more = self.age_inboxes()? | self.age_notes()?;
         if !more {
             self.run("REPLACE INTO settings VALUES ('pruned', ?)", [encode(&self.now)?])?;
         }

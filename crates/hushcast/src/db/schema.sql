@@ -55,3 +55,16 @@ CREATE TABLE answers (
     reply BLOB NOT NULL,
     PRIMARY KEY (client, number)
 ) STRICT, WITHOUT ROWID;
+
+-- What the engine remembers for a time: producers' ids, alerts' episodes, and what plain topics have brought.
+CREATE TABLE notes (
+    book BLOB NOT NULL,
+    key BLOB NOT NULL,
+    until INTEGER NOT NULL,
+    value BLOB NOT NULL,
+    UNIQUE (book, key)
+) STRICT;
+CREATE INDEX notes_by_time ON notes (book, until);
+
+-- Access to the HTTP API, by the SHA-256 of each token.
+CREATE TABLE tokens (hash BLOB PRIMARY KEY, grant BLOB NOT NULL) STRICT, WITHOUT ROWID;

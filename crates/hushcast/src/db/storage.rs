@@ -1,10 +1,13 @@
 //! The engine's storage, and the answers kept for clients that may ask again.
 
-use hushcast_proto::{Event, MessageId, StateRow, Storage};
+use hushcast_proto::{Event, MessageId, Note, StateRow, Storage, Timestamp};
 use rusqlite::params;
 
-use super::{Db, Stored, decode, encode};
+use super::{Db, PRUNED_AT_ONCE, Stored, decode, encode};
 use crate::request::{Reply, RequestId};
+
+/// Anyone can add to the ids of a plain topic.
+const MOST_NOTES: i64 = 2_000_000;
 
 impl Storage for Db {
     fn states(&mut self) -> Stored<Vec<StateRow>> {
@@ -42,6 +45,24 @@ impl Storage for Db {
         self.run("DELETE FROM items WHERE series = ? AND number < ?", (series, index as i64)).map(drop)
     }
 
+    fn notes(&mut self, book: &[u8], first: &[u8], most: usize) -> Stored<Vec<Note>> {
+        let mut notes = Vec::new();
+        self.scan("SELECT key, value FROM notes WHERE book = ? AND key >= ? ORDER BY key", [book, first], |row| {
+            notes.push(row.try_into()?);
+            Ok(notes.len() < most)
+        })?;
+        Ok(notes)
+    }
+
+    fn put_note(&mut self, book: &[u8], key: &[u8], value: Option<(&[u8], Timestamp)>) -> Stored<()> {
+        let sql = "INSERT INTO notes VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO UPDATE SET until = ?3, value = ?4";
+        match value {
+            Some((value, until)) => self.run(sql, (book, key, until, value)),
+            None => self.run("DELETE FROM notes WHERE book = ? AND key = ?", [book, key]),
+        }
+        .map(drop)
+    }
+
     fn append(&mut self, channel: &str, event: &Event) -> Stored<()> {
         self.add_event(channel, event)
     }
@@ -52,6 +73,20 @@ impl Storage for Db {
 }
 
 impl Db {
+    /// Drops some of the notes that are past their time, or past the most that a book holds. Returns whether more are.
+    pub(super) fn age_notes(&self) -> Stored<bool> {
+        let (mut book, mut more) = (Vec::new(), false);
+        let next = "SELECT book FROM notes WHERE book > ? ORDER BY book LIMIT 1";
+        while let Some(found) = self.find(next, [&book], |row| row.get(0))? {
+            book = found;
+            let sql = "SELECT until FROM notes WHERE book = ? ORDER BY until DESC LIMIT 1 OFFSET ?";
+            let excess = self.find(sql, (&book, MOST_NOTES), |row| row.get(0))?.unwrap_or(0);
+            let sql = "DELETE FROM notes WHERE rowid IN (SELECT rowid FROM notes WHERE book = ? AND until < ? LIMIT ?)";
+            more |= self.run(sql, (&book, self.now.max(excess), PRUNED_AT_ONCE))? as i64 == PRUNED_AT_ONCE;
+        }
+        Ok(more)
+    }
+
     pub(crate) fn answer_to(&self, id: RequestId) -> Stored<Option<Reply>> {
         let sql = "SELECT reply FROM answers WHERE client = ? AND number = ?";
         self.find(sql, (id.client, id.number as i64), |row| decode(row, 0))

@@ -8,6 +8,7 @@ use hushcast_waku::Multiaddr;
 use super::Call;
 use super::waiting::{Condition, Waiter};
 use super::worker::Worker;
+use crate::carrier::shard_of;
 use crate::db::Stored;
 use crate::request::{Answer, Reply, Request};
 use crate::{Error, Status};
@@ -64,6 +65,7 @@ impl Worker {
         }
         Ok(match request {
             Request::Create { channel, new } => {
+                new.topic.iter().try_for_each(|new| shard_of(&new.topic, self.carrier.network().1).map(drop))?;
                 self.with_engine(|engine, cx| engine.create(cx, channel, new)).map(|()| DONE)?
             }
             Request::Change { channel, change } => {

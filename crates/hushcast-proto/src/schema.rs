@@ -1,0 +1,117 @@
+//! A JSON Schema that a channel's messages must satisfy.
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::{Arc, OnceLock};
+
+use jsonschema::{ValidationError, Validator};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{Error, limits};
+
+/// A reason quotes the keys of a stranger's message, so it is cut to this many bytes.
+const LONGEST_REASON: usize = 300;
+
+/// A JSON Schema, of any draft from 4 on. It may refer to nothing outside itself.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Schema {
+    text: String,
+    #[serde(skip)]
+    validator: OnceLock<Result<Arc<Validator>, String>>,
+}
+
+impl Schema {
+    /// The schema as compact JSON.
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    /// Fails with the reason why a payload does not satisfy it. The reason quotes none of its values.
+    pub fn check(&self, payload: &[u8]) -> Result<(), String> {
+        let message = parse(payload).map_err(|error| format!("it is not JSON ({error})"))?;
+        let validator = self.validator().map_err(|reason| format!("the schema is unusable: {reason}"))?;
+        if validator.is_valid(&message) {
+            return Ok(());
+        }
+        validator.validate(&message).map_err(|error| placed(&error, error.masked()))
+    }
+
+    fn validator(&self) -> Result<&Validator, &String> {
+        let compile = || {
+            let schema = parse(self.text.as_bytes()).map_err(|error| error.to_string())?;
+            jsonschema::validator_for(&schema).map(Arc::new).map_err(|error| placed(&error, &error))
+        };
+        self.validator.get_or_init(compile).as_deref()
+    }
+}
+
+impl FromStr for Schema {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let unusable = |cause: &dyn fmt::Display| Error::Setting(format!("the schema is unusable: {cause}"));
+        let text = parse(text.as_bytes()).map_err(|error| unusable(&format!("it is not JSON ({error})")))?.to_string();
+        if text.len() > limits::SCHEMAS {
+            return Err(unusable(&format!(
+                "it has {} bytes without spaces, and the limit is {}",
+                text.len(),
+                limits::SCHEMAS
+            )));
+        }
+        let schema = Self { text, validator: OnceLock::new() };
+        schema.validator().map_err(|reason| unusable(reason))?;
+        Ok(schema)
+    }
+}
+
+impl fmt::Debug for Schema {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Schema").field(&self.text).finish()
+    }
+}
+
+/// RFC 8259 lets a parser pass over a byte order mark, and Windows writes one.
+pub(crate) fn parse(json: &[u8]) -> serde_json::Result<Value> {
+    serde_json::from_slice(json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json))
+}
+
+fn placed(error: &ValidationError, what: impl fmt::Display) -> String {
+    let mut reason = match error.instance_path().as_str() {
+        "" => what.to_string(),
+        path => format!("at {path}, {what}"),
+    };
+    reason.truncate(reason.floor_char_boundary(LONGEST_REASON));
+    reason
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const DISK: &str = r#"{"type":"object","required":["host"],"properties":{"used":{"type":"number","maximum":100}}}"#;
+
+    #[test]
+    fn a_refusal_names_the_place_and_not_the_value() {
+        let schema: Schema = format!("\u{feff}{DISK}\r\n").parse().unwrap();
+        assert_eq!(schema.check(b"\xef\xbb\xbf{\"host\": \"db1\", \"used\": 91}\r\n"), Ok(()));
+        assert_eq!(schema.check(b"{}").unwrap_err(), "\"host\" is a required property");
+        let reason = schema.check(br#"{"host": 1, "used": "secret"}"#).unwrap_err();
+        assert!(reason.starts_with("at /used, ") && !reason.contains("secret"), "{reason}");
+        assert!(schema.check(b"disk full").unwrap_err().starts_with("it is not JSON"));
+        assert!(schema.check(&[b'['; 100_000]).is_err());
+    }
+
+    #[test]
+    fn a_schema_that_cannot_work_is_refused_when_it_is_set() {
+        for (text, cause) in [
+            ("{", "not JSON"),
+            (r#"{"type":"strnig"}"#, "at /type"),
+            (r#"{"$ref":"http://127.0.0.1:1/other.json"}"#, "other.json"),
+            (&format!(r#"{{"title":"{}"}}"#, "x".repeat(limits::SCHEMAS)), "the limit is"),
+        ] {
+            let error = text.parse::<Schema>().unwrap_err().to_string();
+            assert!(error.contains(cause), "{error}");
+        }
+    }
+}
