@@ -6,7 +6,7 @@ use std::time::Duration;
 use clap::{Parser, Subcommand};
 use tracing_subscriber::filter::Targets;
 
-use crate::commands::{backup, channel, doctor, invite, peers, privacy, report, send};
+use crate::commands::{alerts, backup, channel, doctor, invite, peers, privacy, report, send, token};
 use crate::config::NodeOptions;
 use crate::{demo, listen};
 
@@ -59,6 +59,10 @@ pub enum Command {
     Send(send::Send),
     /// Print a channel's messages, from where this consumer stopped
     Listen(listen::Listen),
+    /// List the alerts that are firing in a channel
+    Alerts(alerts::Alerts),
+    /// Make, list or revoke tokens for the HTTP API and the web inbox
+    Token(token::Token),
     /// List this home's channels
     Channels,
     /// List a channel's members, with their roles and fingerprints

@@ -3,10 +3,10 @@
 mod network;
 
 use std::fmt::Display;
+use std::fs;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
-use std::{fs, io};
 
 use clap::Args;
 use data_encoding::HEXLOWER_PERMISSIVE;
@@ -127,11 +127,8 @@ impl NodeOptions {
     pub fn load(home: &Path) -> Outcome<Self> {
         let path = home.join(FILE);
         let unreadable = |cause: &dyn Display| Failure::other(format!("cannot read {}: {cause}", path.display()));
-        let text = match fs::read_to_string(&path) {
+        let text = match crate::text::read(&path) {
             Ok(text) => text,
-            Err(error) if error.kind() == io::ErrorKind::InvalidData => {
-                return Err(unreadable(&"it is not UTF-8; save it as UTF-8"));
-            }
             // If it is the home that is wrong, opening the home says so better.
             Err(_) if !path.exists() => return Ok(Self::default()),
             Err(error) => return Err(unreadable(&error)),

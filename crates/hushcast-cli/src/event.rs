@@ -35,7 +35,7 @@ pub fn to_json(channel: &str, event: &Event) -> Value {
     object
 }
 
-fn message_fields(Message { from, seq, id, time, late, content, .. }: &Message) -> Value {
+fn message_fields(Message { from, verified, seq, id, time, late, content }: &Message) -> Value {
     let mut fields =
         json!({ "from": from, "seq": seq, "id": id.to_string(), "time": rfc3339(*time), "severity": content.severity });
     if let Some(title) = &content.title {
@@ -47,6 +47,20 @@ fn message_fields(Message { from, seq, id, time, late, content, .. }: &Message) 
     match str::from_utf8(&content.payload) {
         Ok(text) => fields["text"] = json!(text),
         Err(_) => fields["base64"] = json!(BASE64.encode(&content.payload)),
+    }
+    if let Some(link) = &content.link {
+        fields["link"] = json!(link);
+    }
+    if let Some(alert) = &content.alert {
+        fields["status"] = json!(if alert.ends.is_some() { "resolved" } else { "firing" });
+        (fields["fingerprint"], fields["labels"]) = (json!(alert.fingerprint), json!(alert.labels));
+        fields["starts"] = json!(rfc3339(alert.starts));
+        if let Some(ends) = alert.ends {
+            fields["ends"] = json!(rfc3339(ends));
+        }
+    }
+    if !verified {
+        fields["verified"] = json!(false);
     }
     fields["late"] = json!(late);
     fields
@@ -101,5 +115,6 @@ fn message_words(Message { from, time, late, content, .. }: &Message) -> String 
         Ok(text) => text.lines().map(|line| printable(line.trim_end_matches('\r'))).collect::<Vec<_>>().join("\n    "),
         Err(_) => format!("({} bytes that are not text; use --json or --raw)", content.payload.len()),
     };
-    format!("{} {body}", printable(&heading))
+    let link = content.link.as_ref().map(|link| format!("\n    {}", printable(link))).unwrap_or_default();
+    format!("{} {body}{link}", printable(&heading))
 }

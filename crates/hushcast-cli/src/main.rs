@@ -7,10 +7,12 @@ mod demo;
 mod event;
 mod failure;
 mod http;
+mod input;
 mod listen;
 mod output;
 mod session;
 mod signals;
+mod text;
 
 use std::process::ExitCode;
 
@@ -56,6 +58,8 @@ async fn run(cli: Cli) -> Outcome {
         Command::Send(args) => commands::send::send(&mut session, args).await,
         Command::Flush(args) => commands::send::flush(&mut session, args).await,
         Command::Listen(args) => listen::run(&mut session, args).await,
+        Command::Alerts(args) => commands::alerts::run(&mut session, args).await,
+        Command::Token(args) => commands::token::run(&mut session, args).await,
         Command::Channels => commands::report::channels(&mut session).await,
         Command::Members(args) => commands::report::members(&mut session, args).await,
         Command::Status(args) => commands::report::status(&mut session, args).await,

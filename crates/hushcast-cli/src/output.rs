@@ -16,7 +16,7 @@ pub struct Output {
 impl Output {
     /// An empty `text` prints nothing.
     pub fn result(self, json: Value, text: impl Display) -> io::Result<()> {
-        let line = if self.json { json.to_string() } else { text.to_string() };
+        let line = if self.json { json_line(&json) } else { text.to_string() };
         if line.is_empty() { Ok(()) } else { writeln!(io::stdout(), "{line}") }
     }
 
@@ -51,14 +51,30 @@ pub fn table<const N: usize>(headings: [&str; N], rows: Vec<[String; N]>, indent
     lines.collect::<Vec<_>>().join("\n")
 }
 
+fn is_active(character: char) -> bool {
+    character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// JSON that is harmless to a terminal. By itself, it escapes only the first 32 control characters.
+pub fn json_line(json: &Value) -> String {
+    let line = json.to_string();
+    if line.is_ascii() {
+        return line;
+    }
+    let mut safe = String::with_capacity(line.len());
+    for character in line.chars() {
+        if is_active(character) { safe += &format!("\\u{:04x}", u32::from(character)) } else { safe.push(character) }
+    }
+    safe
+}
+
 /// Others' text, made harmless to a terminal: nothing in it moves the cursor or turns the line around.
 pub fn printable(text: &str) -> String {
     let mut safe = String::with_capacity(text.len());
     for character in text.chars() {
         match character {
             '\t' => safe.push(character),
-            '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => safe.extend(character.escape_default()),
-            _ if character.is_control() => safe.extend(character.escape_default()),
+            _ if is_active(character) => safe.extend(character.escape_default()),
             _ => safe.push(character),
         }
     }
@@ -68,6 +84,10 @@ pub fn printable(text: &str) -> String {
 fn system_time(time: Timestamp) -> SystemTime {
     const END_OF_YEAR_9999: Timestamp = 253_402_300_799_000;
     UNIX_EPOCH + Duration::from_millis(time.clamp(0, END_OF_YEAR_9999) as u64)
+}
+
+pub fn now() -> Timestamp {
+    UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as Timestamp
 }
 
 pub fn rfc3339(time: Timestamp) -> String {

@@ -27,6 +27,8 @@ pub enum Error {
     OtherNetwork { ours: (u16, u16), theirs: (u16, u16) },
     #[error("this home has no peer {0:?}; `hushcast peers` lists them")]
     UnknownPeer(String),
+    #[error("this home has no token {0:?}; `hushcast token list` shows their ids")]
+    UnknownToken(String),
     #[error(
         "another listener is reading {channel:?} as the consumer {consumer:?}; stop it, or pick another name with --consumer"
     )]

@@ -7,14 +7,14 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use hushcast_proto::{
-    Change, ChannelStatus, Content, Invite, InviteOptions, InviteStatus, JoinOptions, NewChannel, Receipt,
+    Change, ChannelStatus, Content, Invite, InviteOptions, InviteStatus, JoinOptions, NewChannel, Once, Receipt,
 };
 use hushcast_waku::{Multiaddr, Node};
 
 use crate::attach::Attachment;
 use crate::directory::Directory;
 use crate::request::{Reply, Request};
-use crate::{ChannelError, Crowd, Diagnosis, Error, Listener, Options, Stage, Status};
+use crate::{Crowd, Diagnosis, Error, Listener, Options, Stage, Status};
 
 const BEFORE_DECREE: Duration = Duration::from_secs(10);
 
@@ -74,7 +74,7 @@ impl Home {
         self.perform(request).await
     }
 
-    /// Makes a group or a pair, or with a name like `ops/critical` a channel inside a group. This
+    /// Makes a channel, or with a name like `ops/critical` a channel inside a group. This
     /// home's name in it defaults to the machine's.
     pub async fn create(&self, channel: &str, mut new: NewChannel) -> Result<(), Error> {
         new.member = new.member.or_else(machine_name);
@@ -126,6 +126,19 @@ impl Home {
         reply!(self.call(Request::Send { channel: channel.into(), contents }).await?, Sent)
     }
 
+    /// As [`send`](Self::send), unless this home has sent something in the channel under `id` within `ttl`.
+    pub async fn send_once(
+        &self,
+        channel: &str,
+        id: &str,
+        ttl: Duration,
+        content: impl Into<Content>,
+    ) -> Result<Once, Error> {
+        let content = content.into();
+        content.check()?;
+        reply!(self.call(Request::SendOnce { channel: channel.into(), id: id.into(), ttl, content }).await?, SentOnce)
+    }
+
     /// Waits until a message, and all that this home sent before it in the channel, reach a stage.
     pub async fn wait(&self, channel: &str, receipt: Receipt, stage: Stage) -> Result<(), Error> {
         self.perform(Request::Wait { channel: channel.into(), seq: receipt.seq, stage }).await
@@ -170,8 +183,7 @@ impl Home {
 
     /// One channel's settings, members and outbox.
     pub async fn channel(&self, name: &str) -> Result<ChannelStatus, Error> {
-        let found = self.status().await?.channels.into_iter().find(|channel| channel.name == name);
-        Ok(found.ok_or_else(|| ChannelError::UnknownChannel(name.into()))?)
+        reply!(self.call(Request::Channel { channel: name.into() }).await?, Channel).map(|channel| *channel)
     }
 
     /// Stays connected to a node from now on. If `cluster` or `shard_count` is given and differs from

@@ -12,8 +12,10 @@
 //!
 //! The cryptography has not been audited.
 
+mod access;
 mod attach;
 mod backup;
+mod browse;
 mod carrier;
 mod crowd;
 mod db;
@@ -29,7 +31,9 @@ mod request;
 mod socket;
 mod status;
 
+pub use access::{Grant, Grants, Scope, Token};
 pub use backup::restore;
+pub use browse::{Bookmark, Start};
 pub use crowd::Crowd;
 pub use discovery::Discovery;
 pub use doctor::{Diagnosis, Pruning, StoreReport};

@@ -7,7 +7,7 @@ use std::task::{Context, Poll};
 use futures::future::{BoxFuture, Fuse, FusedFuture};
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, Stream, StreamExt, TryStreamExt};
-use hushcast_proto::{Event, limits};
+use hushcast_proto::{Event, Timestamp, limits};
 use serde::{Deserialize, Serialize};
 
 use crate::directory::Lock;
@@ -20,6 +20,8 @@ use crate::{ChannelError, Error, Home, lock};
 pub struct Delivery {
     /// Counts the channel's events in this home, from 1.
     pub position: u64,
+    /// When it entered the inbox.
+    pub received: Timestamp,
     /// What happened.
     pub event: Event,
 }
@@ -85,11 +87,16 @@ impl Reading {
     }
 }
 
+pub(crate) fn check_consumer_name(name: &str) -> Result<(), Error> {
+    if !(1..=limits::NAME).contains(&name.len()) {
+        return Err(ChannelError::Setting(format!("a consumer's name has 1 to {} bytes", limits::NAME)).into());
+    }
+    Ok(())
+}
+
 impl Listener {
     pub(crate) async fn open(home: Home, channel: &str, name: &str, follow: bool) -> Result<Self, Error> {
-        if !(1..=limits::NAME).contains(&name.len()) {
-            return Err(ChannelError::Setting(format!("a consumer's name has 1 to {} bytes", limits::NAME)).into());
-        }
+        check_consumer_name(name)?;
         let consumer = Consumer { home: home.clone(), channel: channel.into(), name: name.into() };
         // Fails on an unknown channel, before any lock is made for it.
         consumer.read(Some(u64::MAX), false).await?;
@@ -110,7 +117,12 @@ impl Listener {
 
     /// Records on disk that the consumer has dealt with this delivery and all before it.
     pub async fn acknowledge(&self, delivery: &Delivery) -> Result<(), Error> {
-        self.consumer.acknowledge(delivery.position, None).await
+        self.acknowledge_through(delivery.position).await
+    }
+
+    /// As [`acknowledge`](Self::acknowledge), given only the position.
+    pub async fn acknowledge_through(&self, position: u64) -> Result<(), Error> {
+        self.consumer.acknowledge(position, None).await
     }
 
     /// Acknowledges a delivery that could not be dealt with. For a message, an [`Event::Failed`]

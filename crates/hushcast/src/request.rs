@@ -1,14 +1,20 @@
 //! Every operation on a home, as one type. `host::requests` is its one handler.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
-use hushcast_proto::{Change, Content, Event, Invite, InviteOptions, InviteStatus, JoinOptions, NewChannel, Receipt};
+use hushcast_proto::{
+    Change, ChannelStatus, Content, Event, Firing, Invite, InviteOptions, InviteStatus, JoinOptions, NewChannel, Once,
+    Receipt,
+};
 use serde::{Deserialize, Serialize};
 
-use crate::{Crowd, Delivery, Diagnosis, Error, Status};
+use crate::access::TokenHash;
+use crate::{Bookmark, Crowd, Delivery, Diagnosis, Error, Grant, Start, Status};
 
 /// How far a message has got.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Stage {
     /// It is on this home's disk.
     Queued,
@@ -48,6 +54,12 @@ pub(crate) enum Request {
         channel: String,
         contents: Vec<Content>,
     },
+    SendOnce {
+        channel: String,
+        id: String,
+        ttl: Duration,
+        content: Content,
+    },
     Wait {
         channel: String,
         seq: u64,
@@ -65,6 +77,27 @@ pub(crate) enum Request {
         consumer: String,
         position: u64,
         report: Option<Event>,
+    },
+    Locate {
+        channel: String,
+        start: Start,
+    },
+    /// Up to `most` alerts, by fingerprint from `first` on.
+    Firing {
+        channel: String,
+        first: String,
+        most: usize,
+    },
+    Channel {
+        channel: String,
+    },
+    Grant {
+        hash: TokenHash,
+        grant: Grant,
+    },
+    Grants,
+    RevokeGrant {
+        id: String,
     },
     CatchUp {
         channel: Option<String>,
@@ -106,6 +139,8 @@ impl Request {
         match self {
             Self::Create { .. } | Self::Change { .. } | Self::Remove { .. } | Self::Invite { .. } => true,
             Self::Revoke { .. } | Self::Send { .. } | Self::RemovePeer { .. } => true,
+            Self::SendOnce { .. } | Self::Grant { .. } | Self::RevokeGrant { .. } => true,
+            Self::Locate { .. } | Self::Firing { .. } | Self::Channel { .. } | Self::Grants => false,
             Self::Acknowledge { report, .. } => report.is_some(),
             Self::Invites | Self::Join { .. } | Self::Wait { .. } | Self::Read { .. } | Self::CatchUp { .. } => false,
             Self::Flush
@@ -131,6 +166,11 @@ pub(crate) enum Reply {
     Status(Box<Status>),
     Diagnosis(Diagnosis),
     Crowd(Crowd),
+    SentOnce(Once),
+    Located(Option<Bookmark>),
+    Firing(Vec<Firing>),
+    Channel(Box<ChannelStatus>),
+    Grants(Vec<Grant>),
 }
 
 pub(crate) type Answer = Result<Reply, Error>;

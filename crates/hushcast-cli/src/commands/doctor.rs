@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use clap::Args;
-use hushcast::{Diagnosis, Pruning, Status, StoreReport};
+use hushcast::{Diagnosis, Home, Pruning, Status, StoreReport};
 use serde_json::{Value, json};
 
 use crate::args::duration;
@@ -43,27 +43,36 @@ fn finding(verdict: Verdict, check: &'static str, words: impl Into<String>) -> F
 }
 
 pub async fn run(session: &mut Session, args: Doctor) -> Outcome {
-    let home = session.current_home().await?;
+    let findings = examine(&session.current_home().await?, args.need_history).await?;
+    let problems = findings.iter().filter(|finding| finding["status"] == "problem").count();
+    let rows = findings.into_iter().map(|finding| {
+        let cells = ["check", "status", "detail"].map(|name| finding[name].as_str().unwrap_or_default().into());
+        (finding, cells)
+    });
+    session.output.list(["CHECK", "STATUS", ""], rows.collect())?;
+    if problems == 0 { Ok(()) } else { Err(Failure::other(format!("{} found", plural(problems as u64, "problem")))) }
+}
+
+/// Each finding's check, status and detail, and its figures.
+pub async fn examine(home: &Home, need_history: Option<Duration>) -> Result<Vec<Value>, hushcast::Error> {
     let diagnosis = home.diagnose().await?;
     let status = home.status().await?;
     let mut findings = reachability(&status);
     findings.extend(diagnosis.clocks.iter().map(|(peer, ahead)| clock(peer, *ahead)));
     findings.extend(mesh(&diagnosis).filter(|_| status.serving || status.peers.iter().any(|peer| peer.connected)));
-    findings.extend(diagnosis.stores.iter().flat_map(|store| self::store(store, &diagnosis, args.need_history)));
-    findings.extend(history(&diagnosis, args.need_history));
+    findings.extend(diagnosis.stores.iter().flat_map(|store| self::store(store, &diagnosis, need_history)));
+    findings.extend(history(&diagnosis, need_history));
 
-    let problems = findings.iter().filter(|finding| finding.verdict == Verdict::Problem).count();
     let rows = findings.into_iter().map(|Finding { verdict, check, words, mut figures }| {
         let verdict = match verdict {
             Verdict::Ok => "ok",
             Verdict::Note => "note",
             Verdict::Problem => "problem",
         };
-        (figures["check"], figures["status"], figures["detail"]) = (check.into(), verdict.into(), words.clone().into());
-        (figures, [check.into(), verdict.into(), words])
+        (figures["check"], figures["status"], figures["detail"]) = (check.into(), verdict.into(), words.into());
+        figures
     });
-    session.output.list(["CHECK", "STATUS", ""], rows.collect())?;
-    if problems == 0 { Ok(()) } else { Err(Failure::other(format!("{} found", plural(problems as u64, "problem")))) }
+    Ok(rows.collect())
 }
 
 /// Enough of an id to tell peers apart.

@@ -4,8 +4,8 @@ use std::io::{self, Read};
 use std::time::Duration;
 
 use clap::{Args, Subcommand, ValueEnum};
-use hushcast::{InviteOptions, JoinOptions, Role};
-use serde_json::json;
+use hushcast::{InviteOptions, InviteStatus, JoinOptions, Role};
+use serde_json::{Value, json};
 use tokio::time::timeout;
 use zeroize::Zeroizing;
 
@@ -59,9 +59,18 @@ pub async fn invite(session: &mut Session, args: Invite) -> Outcome {
     } else if !home.status().await?.serving {
         note("a join is answered while this home runs: `hushcast up`, or any of `listen`, `members` and `flush`");
     }
-    let code = invite.code();
-    let json = json!({ "code": *code, "id": invite.id().to_string(), "channel": invite.channel() });
-    Ok(session.output.result(json, &*code)?)
+    Ok(session.output.result(code_json(&invite), &*invite.code())?)
+}
+
+pub fn code_json(invite: &hushcast::Invite) -> Value {
+    json!({ "code": *invite.code(), "id": invite.id().to_string(), "channel": invite.channel() })
+}
+
+pub fn invite_json(invite: &InviteStatus) -> Value {
+    json!({
+        "id": invite.id.to_string(), "channel": invite.channel, "as": invite.member, "role": invite.role,
+        "uses_left": invite.uses_left, "expires": rfc3339(invite.expires),
+    })
 }
 
 #[derive(Args)]
@@ -87,11 +96,7 @@ pub async fn invites(session: &mut Session, args: Invites) -> Outcome {
         return Ok(session.output.result(json!({ "event": "revoked", "id": id }), format!("Revoked {id}."))?);
     }
     let rows = session.current_home().await?.invites().await?.into_iter().map(|invite| {
-        let (id, expires) = (invite.id.to_string(), rfc3339(invite.expires));
-        let json = json!({
-            "id": id, "channel": invite.channel, "as": invite.member, "role": invite.role,
-            "uses_left": invite.uses_left, "expires": expires,
-        });
+        let (json, id, expires) = (invite_json(&invite), invite.id.to_string(), rfc3339(invite.expires));
         let member = invite.member.unwrap_or_else(|| "-".into());
         (json, [id, invite.channel, member, invite.role.to_string(), invite.uses_left.to_string(), expires])
     });

@@ -1,3 +1,4 @@
+pub mod alerts;
 pub mod backup;
 pub mod channel;
 pub mod doctor;
@@ -6,4 +7,5 @@ pub mod peers;
 pub mod privacy;
 pub mod report;
 pub mod send;
+pub mod token;
 pub mod up;

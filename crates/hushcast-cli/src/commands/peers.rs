@@ -36,7 +36,7 @@ enum Action {
     },
 }
 
-fn address(text: &str) -> Result<Multiaddr, &'static str> {
+pub fn address(text: &str) -> Result<Multiaddr, &'static str> {
     text.parse().map_err(|_| "write it as `up` prints it, like /ip4/192.0.2.1/tcp/60000/p2p/16Uiu2...")
 }
 

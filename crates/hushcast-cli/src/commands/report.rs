@@ -13,23 +13,41 @@ pub fn channel_json(channel: &ChannelStatus) -> Value {
     let expectations = channel.expectations.iter().map(|(member, expected)| {
         json!({ "member": member, "every_seconds": expected.every.as_secs_f64(), "expect": expected.sign })
     });
-    json!({
+    let schemas = channel.schemas.iter().filter_map(|schema| serde_json::from_str::<Value>(schema.text()).ok());
+    let mut json = json!({
         "channel": channel.name, "kind": channel.kind, "member": channel.me, "role": channel.role,
         "removed": channel.removed, "follow": channel.follow, "members": channel.members.len(),
-        "buckets": channel.topics.buckets, "rotate": channel.topics.rotation.to_string(), "carrier": channel.topics.carrier,
         "gap_wait_seconds": channel.gap_wait.as_secs_f64(), "expectations": expectations.collect::<Vec<_>>(),
-    })
+        "schemas": schemas.collect::<Vec<_>>(),
+    });
+    match &channel.plain {
+        Some(plain) => (json["topic"], json["shard"]) = (json!(plain.content_topic), json!(plain.shard)),
+        None => {
+            let topics = channel.topics;
+            (json["buckets"], json["rotate"]) = (json!(topics.buckets), json!(topics.rotation.to_string()));
+            json["carrier"] = json!(topics.carrier);
+        }
+    }
+    json
+}
+
+/// With its outbox, and its members in place of their number.
+pub fn channel_detail_json(channel: &ChannelStatus) -> Value {
+    let Progress { queued, stored, delivered } = channel.progress;
+    let mut json = channel_json(channel);
+    json["outbox"] = json!({ "waiting": queued - stored, "queued": queued, "stored": stored, "delivered": delivered });
+    json["members"] = channel.members.iter().map(member_json).collect();
+    json
 }
 
 pub fn settings_words(channel: &ChannelStatus) -> String {
     let topics = channel.topics;
-    let mut words = format!(
-        "{} buckets, rotate {}, by {}, gap wait {}",
-        topics.buckets,
-        topics.rotation,
-        topics.carrier,
-        rough(channel.gap_wait)
-    );
+    let mut words = match &channel.plain {
+        Some(plain) => format!("public on {}", plain.content_topic),
+        None => format!("{} buckets, rotate {}, by {}", topics.buckets, topics.rotation, topics.carrier),
+    };
+    words += &format!(", gap wait {}", rough(channel.gap_wait));
+    words.extend((!channel.schemas.is_empty()).then_some(", with a schema"));
     for (member, expected) in &channel.expectations {
         let sign = if expected.sign == Expect::Messages { "a message" } else { "to hear" };
         words += &format!(
@@ -91,27 +109,21 @@ pub struct Status {
     name: Option<String>,
 }
 
+pub fn status_json(status: &hushcast::Status) -> Value {
+    json!({
+        "up": status.serving, "fingerprint": status.fingerprint, "peer_id": status.peer_id, "enr": status.enr, "addrs": status.addresses,
+        "cluster": status.cluster, "shard_count": status.shard_count, "clock_correction_ms": status.clock_correction,
+        "catching_up": status.catching_up.map(rfc3339), "obstacle": status.obstacle, "joining": status.joining,
+        "peers": status.peers.iter().map(peer_json).collect::<Vec<_>>(), "channels": status.channels.iter().map(channel_detail_json).collect::<Vec<_>>(),
+    })
+}
+
 pub async fn status(session: &mut Session, args: Status) -> Outcome {
     let mut status = session.current_home().await?.status().await?;
     if let Some(name) = args.name {
         status.channels.retain(|channel| channel.name == name);
         status.channels.first().ok_or(hushcast::Error::from(ChannelError::UnknownChannel(name)))?;
     }
-    let channels = status.channels.iter().map(|channel| {
-        let Progress { queued, stored, delivered } = channel.progress;
-        let mut json = channel_json(channel);
-        json["outbox"] =
-            json!({ "waiting": queued - stored, "queued": queued, "stored": stored, "delivered": delivered });
-        json["members"] = channel.members.iter().map(member_json).collect();
-        json
-    });
-    let json = json!({
-        "up": status.serving, "fingerprint": status.fingerprint, "peer_id": status.peer_id, "enr": status.enr, "addrs": status.addresses,
-        "cluster": status.cluster, "shard_count": status.shard_count, "clock_correction_ms": status.clock_correction,
-        "catching_up": status.catching_up.map(rfc3339), "obstacle": status.obstacle, "joining": status.joining,
-        "peers": status.peers.iter().map(peer_json).collect::<Vec<_>>(), "channels": channels.collect::<Vec<_>>(),
-    });
-
     let connected = status.peers.iter().filter(|peer| peer.connected).count();
     let up = if status.serving { "up" } else { "not up" };
     let mut lines = vec![
@@ -126,12 +138,12 @@ pub async fn status(session: &mut Session, args: Status) -> Outcome {
     lines.extend(status.obstacle.iter().map(|obstacle| format!("trouble   {}", printable(obstacle))));
     lines.extend(status.joining.iter().map(|name| format!("joining   {name}: the inviter has not answered yet")));
     lines.extend(status.channels.iter().map(channel_words));
-    Ok(session.output.result(json, lines.join("\n"))?)
+    Ok(session.output.result(status_json(&status), lines.join("\n"))?)
 }
 
 fn channel_words(channel: &ChannelStatus) -> String {
     let Progress { queued, stored, .. } = channel.progress;
-    let rows = channel.members.iter().filter(|member| !member.me).map(|member| {
+    let rows = channel.members.iter().filter(|member| !member.me && channel.plain.is_none()).map(|member| {
         let remarks = [
             (member.silent, "silent"),
             (member.behind, "behind"),

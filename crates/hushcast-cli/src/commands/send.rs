@@ -1,27 +1,23 @@
 //! `send` and `flush`.
 
 use std::ffi::OsString;
-use std::io::{self, BufRead, BufReader, IsTerminal, Read};
-use std::os::unix::ffi::OsStringExt;
 use std::time::Duration;
 
 use clap::{Args, ValueEnum};
-use hushcast::{Content, ErrorKind, Event, Home, Receipt, Severity, Stage, TopicCarrier, limits};
-use serde_json::json;
-use tokio::sync::mpsc;
+use hushcast::{ChannelError, Content, ErrorKind, Event, Home, Once, Receipt, Severity, Stage, TopicCarrier};
+use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use crate::args::duration;
 use crate::event::to_words;
 use crate::failure::{Failure, Outcome};
+use crate::input::read_input;
 use crate::output::{note, plural};
 use crate::session::{Session, obstacle};
 
 /// Without `--timeout`, a wait ends when nothing has moved for this long.
 const PATIENCE: Duration = Duration::from_secs(10);
-/// Lines that have come together are committed together, up to about this many bytes.
-const BATCH_BYTES: usize = 256 << 10;
-const BATCH_LINES: usize = 8192;
+pub const DEFAULT_ID_TTL: Duration = Duration::from_secs(3600);
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Wait {
@@ -35,7 +31,7 @@ enum Wait {
 
 #[derive(Args)]
 #[command(
-    after_help = "Examples:\n  hushcast send ops \"disk full\" --severity critical\n  hushcast send ops --title \"nightly report\" < report.txt\n  journalctl -f -p err | hushcast send ops --lines"
+    after_help = "Examples:\n  hushcast send ops \"disk full\" --severity critical\n  hushcast send ops \"backup failed\" --id backup --id-ttl 12h\n  hushcast send ops --title \"nightly report\" < report.txt\n  journalctl -f -p err | hushcast send ops --lines"
 )]
 pub struct Send {
     /// The channel
@@ -54,6 +50,15 @@ pub struct Send {
     /// A label [repeats]
     #[arg(long)]
     tag: Vec<String>,
+    /// Where to learn more
+    #[arg(long, value_name = "URL")]
+    link: Option<String>,
+    /// Send nothing if this home has already sent something in the channel under this key
+    #[arg(long, value_name = "KEY", allow_hyphen_values = true, conflicts_with = "lines")]
+    id: Option<String>,
+    /// How long that key is remembered [default: 1h]
+    #[arg(long, value_name = "DURATION", value_parser = duration, requires = "id")]
+    id_ttl: Option<Duration>,
     /// How far the message must get before the command succeeds [default: queued with `up` running, else stored]
     #[arg(long, value_name = "STAGE")]
     wait: Option<Wait>,
@@ -68,41 +73,48 @@ pub async fn send(session: &mut Session, args: Send) -> Outcome {
     // Before any input is read: an unknown channel, or one that this home may not write in.
     home.send_all(channel, Vec::new()).await?;
     let status = home.status().await?;
-    let template = Content { severity: args.severity, title: args.title, tags: args.tag, ..Content::default() };
+    let template =
+        Content { severity: args.severity, title: args.title, tags: args.tag, link: args.link, ..Content::default() };
 
     // `job | hushcast send` is not to page anyone when the job has nothing to say.
     let may_be_empty = args.lines || args.text.is_some() || template.title.is_some();
     let mut batches = read_input(args.text, args.lines);
-    let (mut count, mut last, mut input) = (0, None, Ok(()));
-    while let Some(batch) = batches.recv().await {
-        let sent = match batch {
+    let mut sender = Sender {
+        home: &home,
+        channel,
+        once: args.id.map(|id| (id, args.id_ttl.unwrap_or(DEFAULT_ID_TTL))),
+        skips_blank: args.lines && status.channels.iter().any(|it| it.name == channel && !it.schemas.is_empty()),
+        read: 0,
+        count: 0,
+        last: None,
+    };
+    let mut input = Ok(());
+    while input.is_ok()
+        && let Some(batch) = batches.recv().await
+    {
+        input = match batch {
             Ok(payloads) if !may_be_empty && payloads.iter().all(Vec::is_empty) => {
                 note("standard input was empty, so nothing was sent");
                 break;
             }
-            Ok(payloads) => {
-                let contents: Vec<_> =
-                    payloads.into_iter().map(|payload| Content { payload, ..template.clone() }).collect();
-                let size = contents.len() as u64;
-                home.send_all(channel, contents).await.map(|receipt| (size, receipt)).map_err(Failure::from)
-            }
+            Ok(payloads) => sender.send(&template, payloads, args.lines).await,
             Err(failure) => Err(failure),
         };
-        match sent {
-            Ok((size, receipt)) => (count, last) = (count + size, receipt),
-            Err(failure) if count == 0 => return Err(failure),
-            Err(Failure { kind, message }) => {
-                input = Err(Failure::new(
-                    kind,
-                    format!("{message}. The first {} went to the outbox, and no later one", plural(count, "line")),
-                ));
-                break;
-            }
-        }
     }
-    let Some(receipt) = last else {
+    let Sender { count, last, .. } = sender;
+    let Some(sent @ Once { receipt, repeat }) = last else {
+        input?;
         return Ok(session.output.result(json!({ "event": "sent", "channel": channel, "count": 0 }), "")?);
     };
+    let input = input.map_err(|Failure { kind, message }| {
+        Failure::new(
+            kind,
+            format!("{message}. The first {} went to the outbox, and no later one", plural(count, "line")),
+        )
+    });
+    if repeat {
+        note(format!("not sent again: message {} had this id", receipt.seq));
+    }
 
     if status.channels.iter().any(|it| it.name == channel && it.kind == hushcast::Kind::Group && it.members.len() == 1)
     {
@@ -122,11 +134,59 @@ pub async fn send(session: &mut Session, args: Send) -> Outcome {
             note(to_words(&Event::Lowered { buckets: now.buckets, carrier: now.carrier }));
         }
     }
-    let state = if reached.is_ok() { word } else { "queued" };
-    let json = json!({ "event": "sent", "channel": channel, "seq": receipt.seq, "id": receipt.id.to_string(), "count": count, "state": state });
-    session.output.result(json, "")?;
+    session.output.result(sent_json(channel, sent, count, if reached.is_ok() { stage } else { Stage::Queued }), "")?;
     let safe = "It is safe in the outbox, and goes out with the next `up`, `send` or `flush`; do not send it again";
     input.and(reached.map_err(|cause| Failure::unfinished(format!("not {word}: {cause}. {safe}"))))
+}
+
+/// `count` is of the messages that were given, of which `sent` is the last.
+pub fn sent_json(channel: &str, Once { receipt, repeat }: Once, count: u64, stage: Stage) -> Value {
+    json!({
+        "event": if repeat { "duplicate" } else { "sent" }, "channel": channel, "seq": receipt.seq,
+        "id": receipt.id.to_string(), "count": if repeat { 0 } else { count }, "state": stage,
+    })
+}
+
+struct Sender<'a> {
+    home: &'a Home,
+    channel: &'a str,
+    once: Option<(String, Duration)>,
+    /// Between lines of JSON, a blank one is no message.
+    skips_blank: bool,
+    read: usize,
+    count: u64,
+    last: Option<Once>,
+}
+
+impl Sender<'_> {
+    /// Sends the payloads up to the first that is refused.
+    async fn send(&mut self, template: &Content, payloads: Vec<Vec<u8>>, lines: bool) -> Outcome {
+        let first = self.read + 1;
+        self.read += payloads.len();
+        let wanted =
+            (first..).zip(payloads).filter(|(_, payload)| !(self.skips_blank && payload.trim_ascii().is_empty()));
+        let (numbers, contents): (Vec<_>, Vec<_>) =
+            wanted.map(|(number, payload)| (number, Content { payload, ..template.clone() })).unzip();
+        // Only a schema can refuse one line of many.
+        let copy = if self.skips_blank { contents.clone() } else { Vec::new() };
+        match self.commit(contents).await {
+            Err(error @ hushcast::Error::Channel(ChannelError::Rejected { index, .. })) if lines => {
+                self.commit(copy.into_iter().take(index).collect()).await?;
+                Err(Failure::new(error.kind(), format!("line {}: {error}", numbers[index])))
+            }
+            result => Ok(result?),
+        }
+    }
+
+    async fn commit(&mut self, mut contents: Vec<Content>) -> Result<(), hushcast::Error> {
+        let count = contents.len() as u64;
+        let sent = match self.once.as_ref().and_then(|once| Some((once, contents.pop()?))) {
+            Some(((id, ttl), content)) => Some(self.home.send_once(self.channel, id, *ttl, content).await?),
+            None => self.home.send_all(self.channel, contents).await?.map(|receipt| Once { receipt, repeat: false }),
+        };
+        (self.count, self.last) = (self.count + count, sent.or(self.last));
+        Ok(())
+    }
 }
 
 /// Fails with the reason why the message has not reached `stage`.
@@ -167,65 +227,6 @@ async fn patiently<T>(home: &Home, limit: Option<Duration>, work: impl Future<Ou
             Err(_) => before = progress().await.filter(|now| *now != before)?,
         }
     }
-}
-
-/// The payloads to send, in batches, read on a thread of their own.
-fn read_input(text: Option<OsString>, lines: bool) -> mpsc::Receiver<Outcome<Vec<Vec<u8>>>> {
-    if text.is_none() && io::stdin().is_terminal() {
-        note("reading the message from standard input; end it with Ctrl-D");
-    }
-    let (batches, receiver) = mpsc::channel(2);
-    std::thread::spawn(move || {
-        let input: Box<dyn Read> = match text {
-            Some(text) => Box::new(io::Cursor::new(text.into_vec())),
-            None => Box::new(io::stdin()),
-        };
-        let emit = |batch| _ = batches.blocking_send(Ok(batch));
-        let read = if lines { read_lines(input, emit) } else { read_whole(input).map(|payload| emit(vec![payload])) };
-        if let Err(failure) = read {
-            let _ = batches.blocking_send(Err(failure));
-        }
-    });
-    receiver
-}
-
-fn too_large(what: &str) -> Failure {
-    Failure::new(
-        ErrorKind::Refused,
-        format!("{what} is too large: the limit is 1 MiB ({} bytes); make it smaller", limits::PAYLOAD),
-    )
-}
-
-fn unreadable(error: io::Error) -> Failure {
-    Failure::other(format!("cannot read standard input: {error}"))
-}
-
-fn read_whole(input: impl Read) -> Outcome<Vec<u8>> {
-    let mut payload = Vec::new();
-    input.take(limits::PAYLOAD as u64 + 1).read_to_end(&mut payload).map_err(unreadable)?;
-    if payload.len() > limits::PAYLOAD { Err(too_large("the message")) } else { Ok(payload) }
-}
-
-/// Only the line feed is taken off, so that what is listened to is what was sent, byte for byte.
-pub fn read_lines(input: impl Read, mut emit: impl FnMut(Vec<Vec<u8>>)) -> Outcome {
-    let mut input = BufReader::with_capacity(BATCH_BYTES, input);
-    let mut batch = Vec::new();
-    for number in 1_u64.. {
-        let mut line = Vec::new();
-        if input.by_ref().take(limits::PAYLOAD as u64 + 1).read_until(b'\n', &mut line).map_err(unreadable)? == 0 {
-            break;
-        }
-        line.pop_if(|last| *last == b'\n');
-        if line.len() > limits::PAYLOAD {
-            return Err(too_large(&format!("line {number}")));
-        }
-        batch.push(line);
-        // The next read may block, so what has come goes first.
-        if batch.len() == BATCH_LINES || !input.buffer().contains(&b'\n') {
-            emit(std::mem::take(&mut batch));
-        }
-    }
-    Ok(())
 }
 
 #[derive(Args)]

@@ -1,11 +1,14 @@
 //! `up`: the long-running node.
 
+use std::io::{self, IsTerminal};
+
 use futures::future::OptionFuture;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::json;
 
 use crate::config::NodeOptions;
 use crate::failure::Outcome;
+use crate::output::note;
 use crate::session::Session;
 use crate::{http, signals};
 
@@ -23,7 +26,7 @@ pub async fn run(session: &mut Session, given: NodeOptions) -> Outcome {
 
     let status = home.status().await?;
     let mut ready = json!({ "event": "ready", "peer_id": status.peer_id, "addrs": status.addresses, "http": url });
-    let mut places = [status.addresses, vec![url]].concat();
+    let mut places = [status.addresses, vec![url.clone()]].concat();
     if let Some(record) = status.enr {
         places.push(record.clone());
         ready["enr"] = record.into();
@@ -33,14 +36,19 @@ pub async fn run(session: &mut Session, given: NodeOptions) -> Outcome {
         ready["waku_rest"] = url.into();
     }
     let words = format!("hushcast is up on cluster {}, at\n  {}", status.cluster, places.join("\n  "));
+    let api = http::Api::new(home.clone()).await?;
     session.output.result(ready, words)?;
+    // Only a terminal is no log.
+    if io::stderr().is_terminal() {
+        note(format!("the web inbox, for one browser within an hour: {}", api.login_link(&url)));
+    }
 
     let node = home.node().await;
     let rest = OptionFuture::from(node.as_ref().zip(rest).map(|(node, listener)| node.serve_rest(listener)));
     tokio::select! {
         () = stop => {}
         () = home.stopped() => {}
-        served = http::serve(listener, home.clone()) => served?,
+        () = api.serve(listener) => {}
         Some(served) = rest => served?,
     }
     Ok(())

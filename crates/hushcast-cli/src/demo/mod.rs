@@ -20,9 +20,9 @@ use hushcast::{Content, Event, Home, InviteOptions, Listener, Message, Multiaddr
 use tokio::time::timeout;
 
 use self::saboteur::Saboteur;
-use crate::commands::send::read_lines;
 use crate::event::to_words;
 use crate::failure::{Failure, Outcome};
+use crate::input::read_lines;
 use crate::output::{Output, note};
 use crate::signals;
 

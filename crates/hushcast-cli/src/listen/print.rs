@@ -10,7 +10,7 @@ use super::Events;
 use super::pipe::Sink;
 use crate::event::{to_json, to_words};
 use crate::failure::Outcome;
-use crate::output::note;
+use crate::output::{json_line, note};
 
 const BATCH_BYTES: usize = 1 << 20;
 /// How often a pipe with lines not yet taken is looked at.
@@ -36,7 +36,7 @@ impl Format {
 
     fn render(self, channel: &str, event: &Event, out: &mut Vec<u8>) -> io::Result<()> {
         match (self, event) {
-            (Self::Json, _) => serde_json::to_writer(&mut *out, &to_json(channel, event))?,
+            (Self::Json, _) => out.extend(json_line(&to_json(channel, event)).bytes()),
             (Self::Words, _) => out.extend(to_words(event).bytes()),
             (Self::Lines, Event::Message(message)) => {
                 let payload = &message.content.payload;

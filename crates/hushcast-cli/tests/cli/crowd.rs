@@ -9,7 +9,7 @@ use hushcast_waku::{Config, Delivery, Filter, FilterTopic, Node, PeerId, StoreQu
 use tokio::runtime::{Builder, Runtime};
 use tokio::time::timeout;
 
-use crate::node::{metric, wait_for};
+use crate::node::wait_for;
 use crate::support::*;
 
 const CLIENTS: usize = 1000;
@@ -109,7 +109,7 @@ fn flood(up: &Up) -> Runtime {
         let query = |()| async { drop(node.query(service, StoreQuery::default()).await) };
         stream::repeat(()).for_each_concurrent(32, query).await;
     });
-    wait_for(|| metric(&up.http, QUERIES) > 50);
+    wait_for(|| up.client().metric(QUERIES) > 50);
     runtime
 }
 
@@ -125,7 +125,7 @@ fn thousand_filter_clients_fit_and_lose_nothing() {
     let (hub, runtime) = (Home::new(), Runtime::new().unwrap());
     let up = hub.up(&[]);
     let mut clients = connect_all(&runtime, &up, CLIENTS);
-    assert_eq!(metric(&up.http, "waku_filter_clients"), CLIENTS as u64);
+    assert_eq!(up.client().metric("waku_filter_clients"), CLIENTS as u64);
     runtime.block_on(broadcast(&mut clients, "everyone", 5, 1024));
     println!("peak after 1 KiB messages to all: {} MiB", peak_mib(&up));
     for (group, members) in clients.chunks_mut(GROUP).enumerate() {
@@ -148,20 +148,20 @@ fn others_are_served_beside_a_stalled_and_a_flooding_client() {
     println!("undisturbed: {:.1?}", runtime.block_on(delays(&mut clients)));
 
     let stalled = stall(&runtime, &up, &clients[0]);
-    assert!(metric(&up.http, "waku_filter_backlog_bytes") > 0);
+    assert!(up.client().metric("waku_filter_backlog_bytes") > 0);
     println!("one client stalled: {:.1?}", runtime.block_on(delays(&mut clients)));
     drop(stalled);
 
     let flooding = flood(&up);
     // A second's worth of requests is let through at once, so both that and what follows are timed.
-    let opening = metric(&up.http, QUERIES);
+    let opening = up.client().metric(QUERIES);
     println!("as a flood begins: {:.1?}", runtime.block_on(delays(&mut clients)));
-    while metric(&up.http, QUERIES) < opening + 2000 {
+    while up.client().metric(QUERIES) < opening + 2000 {
         std::thread::sleep(Duration::from_millis(20));
     }
-    let (before, start) = (metric(&up.http, QUERIES), Instant::now());
+    let (before, start) = (up.client().metric(QUERIES), Instant::now());
     let disturbed = runtime.block_on(delays(&mut clients));
-    let rate = (metric(&up.http, QUERIES) - before) as f64 / start.elapsed().as_secs_f64();
+    let rate = (up.client().metric(QUERIES) - before) as f64 / start.elapsed().as_secs_f64();
     println!("one client making {rate:.0} queries a second: {disturbed:.1?}");
     drop(flooding);
     println!("undisturbed again: {:.1?}", runtime.block_on(delays(&mut clients)));

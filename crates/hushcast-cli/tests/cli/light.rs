@@ -6,7 +6,7 @@ use hushcast::{DEFAULT_CLUSTER, DEFAULT_SHARD_COUNT};
 use hushcast_waku::{Config, FilterServerConfig, Node, StoreConfig};
 use tokio::runtime::Runtime;
 
-use crate::node::{metric, wait_for};
+use crate::node::wait_for;
 use crate::support::*;
 
 fn up_light(home: &Home) -> (Running, String) {
@@ -38,19 +38,19 @@ fn light_home_stays_light_without_up_until_a_full_up() {
         assert_eq!(up_light(home).0.stop(), Some(0));
     }
     let listener = reader.start(&["listen", "ops", "--json"]);
-    wait_for(|| metric(&service.http, "waku_filter_clients") == 1);
-    let before = metric(&service.http, "waku_relay_published_total");
+    wait_for(|| service.client().metric("waku_filter_clients") == 1);
+    let before = service.client().metric("waku_relay_published_total");
     send(&writer, 0..20, "delivered");
     hear(&listener, 0..20);
-    assert!(metric(&service.http, "waku_relay_published_total") > before, "the service node published for them");
-    assert!(metric(&service.http, "waku_filter_pushes_total") > 0);
-    assert!(metric(&service.http, "waku_filter_topics") < 16, "it names fewer than all buckets");
-    assert_eq!(metric(&service.http, "waku_mesh_peers{shard=\"0\"}"), 0);
+    assert!(service.client().metric("waku_relay_published_total") > before, "the service node published for them");
+    assert!(service.client().metric("waku_filter_pushes_total") > 0);
+    assert!(service.client().metric("waku_filter_topics") < 16, "it names fewer than all buckets");
+    assert_eq!(service.client().metric("waku_mesh_peers{shard=\"0\"}"), 0);
 
     drop(listener);
     let _full = reader.up(&[]);
-    wait_for(|| metric(&service.http, "waku_mesh_peers{shard=\"0\"}") == 1);
-    assert_eq!(metric(&service.http, "waku_filter_clients"), 0);
+    wait_for(|| service.client().metric("waku_mesh_peers{shard=\"0\"}") == 1);
+    assert_eq!(service.client().metric("waku_filter_clients"), 0);
 }
 
 #[test]
@@ -124,7 +124,7 @@ fn light_homes_are_served_by_nwaku() {
     let (writer, reader) = writer_and_reader(&[nwaku.multiaddr()], &[], "group");
     let (_writing, (_reading, http)) = (up_light(&writer), up_light(&reader));
     let listener = reader.start(&["listen", "ops", "--json"]);
-    wait_for(|| metric(&http, "waku_filter_service_nodes") == 1);
+    wait_for(|| Client::new(&reader.path, &http, &[]).metric("waku_filter_service_nodes") == 1);
     send(&writer, 0..100, "delivered");
     hear(&listener, 0..100);
 }

@@ -12,13 +12,6 @@ fn get(url: &str, path: &str) -> Response {
     http(url.rsplit(':').next().unwrap().parse().unwrap(), "GET", path, &[], "").unwrap()
 }
 
-#[track_caller]
-pub fn metric(url: &str, name: &str) -> u64 {
-    let metrics = get(url, "/metrics").body;
-    let value = metrics.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' '));
-    value.unwrap_or_else(|| panic!("no {name} in {metrics}")).parse().unwrap()
-}
-
 /// Keeps asking, for what gives no sign when it has happened.
 #[track_caller]
 pub fn wait_for(condition: impl Fn() -> bool) {
@@ -45,7 +38,7 @@ fn rest_api_shows_envelopes_and_nothing_of_the_channel() {
     for path in ["/ops/json", "/v1/channels", "/metrics", "/"] {
         assert_eq!(get(rest, path).status, 404, "{path}");
     }
-    assert!(metric(ready["http"].as_str().unwrap(), "waku_relay_messages_total") > 0);
+    assert!(Client::new(&home.path, ready["http"].as_str().unwrap(), &[]).metric("waku_relay_messages_total") > 0);
     assert_eq!(up.stop(), Some(0));
 }
 
@@ -65,7 +58,7 @@ fn channel_works_over_websocket_and_secure_websocket() {
     let secure = hub.up_on(wss, &tls);
     let other = Home::new();
     let other = other.up(&[&tls[..], &["--peer", &secure.address]].concat());
-    wait_for(|| metric(&other.http, "waku_connected_peers") == 1);
+    wait_for(|| other.client().metric("waku_connected_peers") == 1);
 }
 
 #[test]

@@ -3,12 +3,18 @@
 use std::io::{BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output, Stdio};
+use std::sync::OnceLock;
 use std::sync::mpsc::{Receiver, channel};
 use std::time::Duration;
 use std::{fs, thread};
 
 use serde_json::Value;
 use tempfile::TempDir;
+
+pub use self::client::*;
+
+#[path = "client.rs"]
+mod client;
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_hushcast");
 /// Only a test that has gone wrong waits this long.
@@ -111,9 +117,16 @@ pub struct Up {
     pub process: Running,
     pub address: String,
     pub http: String,
+    home: PathBuf,
+    client: OnceLock<Client>,
 }
 
 impl Up {
+    /// With a token that may do everything.
+    pub fn client(&self) -> &Client {
+        self.client.get_or_init(|| Client::new(&self.home, &self.http, &[]))
+    }
+
     /// For starting it again where its peers expect it.
     pub fn bind(&self) -> String {
         self.address.split("/p2p/").next().unwrap().into()
@@ -124,6 +137,14 @@ impl Home {
     pub fn new() -> Self {
         let folder = tempfile::tempdir().unwrap();
         Self { path: folder.path().join("home"), folder, wrapper: Vec::new() }
+    }
+
+    /// A new home that is up, and has these channels.
+    pub fn serving(channels: &[&str]) -> (Self, Up) {
+        let home = Self::new();
+        let up = home.up(&[]);
+        channels.iter().for_each(|channel| drop(home.ok(&["new", channel])));
+        (home, up)
     }
 
     /// A path beside the home.
@@ -168,13 +189,20 @@ impl Home {
 
     #[track_caller]
     pub fn up_on(&self, bind: &str, args: &[&str]) -> Up {
-        let process = self.start(&[&["up", "--json", "--bind", bind, "--http", "127.0.0.1:0"], args].concat());
+        self.up_at(bind, "127.0.0.1:0", args)
+    }
+
+    #[track_caller]
+    pub fn up_at(&self, bind: &str, http: &str, args: &[&str]) -> Up {
+        let process = self.start(&[&["up", "--json", "--bind", bind, "--http", http], args].concat());
         let ready = process.event();
         assert_eq!(ready["event"], "ready");
         Up {
             process,
             address: ready["addrs"][0].as_str().unwrap().into(),
             http: ready["http"].as_str().unwrap().into(),
+            home: self.path.clone(),
+            client: OnceLock::new(),
         }
     }
 

@@ -7,7 +7,7 @@ use super::{DAY, Db, PRUNED_AT_ONCE, Stored, decode, encode};
 use crate::Delivery;
 
 const POSITION_BITS: u32 = 40;
-const POSITIONS: i64 = (1 << POSITION_BITS) - 1;
+pub(super) const POSITIONS: i64 = (1 << POSITION_BITS) - 1;
 /// Events that every consumer has read are kept this long.
 const KEPT_FOR: i64 = 30 * DAY;
 /// Past this size the oldest events go, read or not. Whoever had not read them is told.
@@ -19,23 +19,23 @@ const BYTES_AT_ONCE: usize = 1 << 20;
 pub(super) struct Inbox {
     id: i64,
     /// The position of the newest event, counted from 1.
-    last: i64,
+    pub(super) last: i64,
     bytes: i64,
     grown: bool,
 }
 
 impl Inbox {
-    fn key(&self, position: i64) -> i64 {
+    pub(super) fn key(&self, position: i64) -> i64 {
         self.id << POSITION_BITS | position.clamp(0, POSITIONS)
     }
 }
 
-fn hint(id: &MessageId) -> i32 {
-    i32::from_be_bytes([id.0[0], id.0[1], id.0[2], id.0[3]])
+pub(super) fn hint(id: &[u8]) -> Option<i32> {
+    id.first_chunk().map(|start| i32::from_be_bytes(*start))
 }
 
 impl Db {
-    fn inbox(&mut self, channel: &str) -> Stored<Inbox> {
+    pub(super) fn inbox(&mut self, channel: &str) -> Stored<Inbox> {
         if let Some(inbox) = self.inboxes.get(channel) {
             return Ok(*inbox);
         }
@@ -57,7 +57,7 @@ impl Db {
     pub(super) fn add_event(&mut self, channel: &str, event: &Event) -> Stored<()> {
         let inbox = self.inbox(channel)?;
         let bytes = encode(event)?;
-        let hint = if let Event::Message(message) = event { Some(hint(&message.id)) } else { None };
+        let hint = if let Event::Message(message) = event { hint(&message.id.0) } else { None };
         self.run("INSERT INTO events VALUES (?, ?, ?, ?)", params![inbox.key(inbox.last + 1), self.now, hint, bytes])?;
         if let Some(inbox) = self.inboxes.get_mut(channel) {
             *inbox = Inbox { last: inbox.last + 1, bytes: inbox.bytes + bytes.len() as i64, grown: true, ..*inbox };
@@ -71,7 +71,7 @@ impl Db {
         let inbox = self.inbox(channel)?;
         let mut held = false;
         let sql = "SELECT event FROM events INDEXED BY events_by_hint WHERE hint = ? AND key BETWEEN ? AND ?";
-        self.scan(sql, (hint(id), inbox.key(0), inbox.key(POSITIONS)), |row| {
+        self.scan(sql, (hint(&id.0), inbox.key(0), inbox.key(POSITIONS)), |row| {
             held = matches!(decode(row, 0)?, Event::Message(message) if message.id == *id);
             Ok(!held)
         })?;
@@ -100,15 +100,18 @@ impl Db {
         if after >= inbox.last as u64 {
             return Ok(deliveries);
         }
-        let sql = "SELECT key, event FROM events WHERE key > ? AND key <= ? ORDER BY key";
+        let sql = "SELECT key, event, added FROM events WHERE key > ? AND key <= ? ORDER BY key";
         self.scan(sql, [inbox.key(after as i64), inbox.key(inbox.last)], |row| {
-            let position = (row.get::<_, i64>(0)? & POSITIONS) as u64;
+            let (position, received) = ((row.get::<_, i64>(0)? & POSITIONS) as u64, row.get(2)?);
             if deliveries.is_empty() && position > after + 1 {
-                deliveries
-                    .push(Delivery { position: position - 1, event: Event::Overflow { count: position - 1 - after } });
+                deliveries.push(Delivery {
+                    position: position - 1,
+                    received,
+                    event: Event::Overflow { count: position - 1 - after },
+                });
             }
             bytes += row.get_ref(1)?.as_blob()?.len();
-            deliveries.push(Delivery { position, event: decode(row, 1)? });
+            deliveries.push(Delivery { position, received, event: decode(row, 1)? });
             Ok(deliveries.len() < EVENTS_AT_ONCE && bytes < BYTES_AT_ONCE)
         })?;
         Ok(deliveries)

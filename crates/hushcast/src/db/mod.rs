@@ -1,8 +1,10 @@
 //! The home database: one SQLite file, opened by one thread of one process at a time.
 
 mod inbox;
+mod locate;
 mod network;
 mod storage;
+mod tokens;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};

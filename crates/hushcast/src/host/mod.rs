@@ -16,7 +16,7 @@ use self::worker::Worker;
 use crate::directory::{Directory, Lock, explain};
 use crate::request::{Answer, Request, RequestId};
 use crate::socket::Server;
-use crate::{Error, Options};
+use crate::{Error, Grants, Options};
 
 /// Callers wait once this many requests are ahead of them.
 const QUEUED_CALLS: usize = 1024;
@@ -32,6 +32,7 @@ struct Call {
 pub(crate) struct Calls {
     queue: mpsc::Sender<Call>,
     node: watch::Receiver<Node>,
+    pub(crate) grants: Grants,
 }
 
 impl Calls {
@@ -79,7 +80,7 @@ impl Host {
         let (runtime, options, home) = (Handle::current(), options.clone(), directory.clone());
         let work = async move || match Worker::start(home, options, runtime).await {
             Ok(worker) => {
-                let _ = started.send(Ok(worker.carrier.nodes()));
+                let _ = started.send(Ok((worker.carrier.nodes(), Grants(worker.grants.subscribe()))));
                 worker.run(calls, stop).await
             }
             Err(error) => {
@@ -103,12 +104,12 @@ impl Host {
 
         let ended =
             has_finished.map(|result| result.unwrap_or_else(|_| Err(Error::node("the home's thread panicked"))));
-        let node = match has_started.await {
-            Ok(Ok(node)) => node,
+        let (node, grants) = match has_started.await {
+            Ok(Ok(started)) => started,
             Ok(Err(error)) => return Err(ended.await.err().unwrap_or(error)),
             Err(_) => return Err(ended.await.err().unwrap_or(Error::Closed)),
         };
-        let calls = Calls { queue, node };
+        let calls = Calls { queue, node, grants };
         let serving = directory.as_ref().map(bind).transpose()?.map(|server| server.run(calls.clone()));
         let served = tokio::spawn(async move {
             futures::future::OptionFuture::from(serving).await;

@@ -1,5 +1,7 @@
 //! The one handler of every request.
 
+use std::path::PathBuf;
+
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use hushcast_proto::{Context, Engine, Error as ChannelError, Storage};
@@ -10,13 +12,18 @@ use super::waiting::{Condition, Waiter};
 use super::worker::Worker;
 use crate::carrier::shard_of;
 use crate::db::Stored;
-use crate::request::{Answer, Reply, Request};
-use crate::{Error, Status};
+use crate::listen::check_consumer_name;
+use crate::request::{Reply, Request};
+use crate::{Error, Grant, Start, Status};
+
+/// One answer takes no more alerts once their texts have this many bytes.
+const FIRING_BYTES: usize = 4 << 20;
 
 enum Step {
     Reply(Reply),
     Wait(Condition),
-    AfterCommit,
+    /// It cannot run inside a transaction.
+    BackUp(PathBuf),
     /// Work on the network, which runs apart from the home's thread.
     Task(BoxFuture<'static, Reply>),
 }
@@ -40,7 +47,7 @@ impl Worker {
         match step {
             Ok(Step::Reply(reply)) => self.answers.push((answer, Ok(reply))),
             Ok(Step::Wait(condition)) => self.waiters.push(Waiter { condition, answer }),
-            Ok(Step::AfterCommit) => self.backups.push((answer, request)),
+            Ok(Step::BackUp(path)) => self.backups.push((answer, path)),
             Ok(Step::Task(task)) => self.carrier.spawn(async move { _ = answer.send(Ok(task.await)) }),
             Err(error) => {
                 self.answers.push((answer, Err(Error::clone(&error))));
@@ -98,6 +105,42 @@ impl Worker {
                 let receipts = self.with_engine(|engine, cx| engine.send(cx, channel, contents.clone()))?;
                 Step::Reply(Reply::Sent(receipts.last().copied()))
             }
+            Request::SendOnce { channel, id, ttl, content } => Step::Reply(Reply::SentOnce(
+                self.with_engine(|engine, cx| engine.send_once(cx, channel, id, *ttl, content.clone()))?,
+            )),
+            Request::Locate { channel, start } => {
+                self.engine.progress(channel)?;
+                if let Start::Consumer(name) = start {
+                    check_consumer_name(name)?;
+                }
+                Step::Reply(Reply::Located(self.db.locate(channel, start)?))
+            }
+            Request::Firing { channel, first, most } => {
+                let alerts = self.with_engine(|engine, cx| engine.firing(cx, channel, first, *most))?;
+                let mut bytes = 0;
+                let page = alerts.into_iter().take_while(|alert| {
+                    let before = bytes;
+                    bytes += alert.message.content.payload.len();
+                    before < FIRING_BYTES
+                });
+                Step::Reply(Reply::Firing(page.collect()))
+            }
+            Request::Channel { channel } => Step::Reply(Reply::Channel(Box::new(self.engine.status(channel)?))),
+            Request::Grant { hash, grant } => {
+                self.grants_changed = true;
+                self.db.add_grant(hash, grant).map(|()| DONE)?
+            }
+            Request::Grants => {
+                let grants = self.db.grants()?.into_values().filter(|grant| !grant.has_expired());
+                let mut grants: Vec<_> = grants.map(|grant| Grant::clone(&grant)).collect();
+                grants.sort_by_key(|grant| grant.created);
+                Step::Reply(Reply::Grants(grants))
+            }
+            Request::RevokeGrant { id } => {
+                self.grants_changed = true;
+                let revoked = self.db.drop_grants(|grant| grant.id == *id)? > 0;
+                revoked.then_some(DONE).ok_or_else(|| Error::UnknownToken(id.clone()))?
+            }
             Request::Wait { channel, seq, stage } => {
                 Step::Wait(Condition::Reached { channel: channel.clone(), seq: *seq, stage: *stage })
             }
@@ -136,7 +179,7 @@ impl Worker {
                 self.carrier.add_peers(&self.db, network, vec![address]).map(|()| DONE)?
             }
             Request::RemovePeer { peer } => self.carrier.remove_peer(&self.db, peer).map(|()| DONE)?,
-            Request::Backup { .. } => Step::AfterCommit,
+            Request::Backup { path } => Step::BackUp(path.clone()),
             Request::StepAside => {
                 self.stepping_aside = !self.carrier.is_serving();
                 DONE
@@ -148,13 +191,6 @@ impl Worker {
     fn announce(&mut self, channel: Option<&str>) {
         if self.carrier.is_first_announcement(channel) {
             self.with_engine(|engine, cx| engine.announce(cx, channel));
-        }
-    }
-
-    pub(super) fn back_up(&self, request: &Request) -> Answer {
-        match request {
-            Request::Backup { path } => self.db.back_up(path).map(|()| Reply::Done),
-            _ => Ok(Reply::Done),
         }
     }
 

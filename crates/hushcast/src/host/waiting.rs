@@ -91,6 +91,9 @@ impl Worker {
         Ok(match stage {
             Stage::Queued => true,
             Stage::Stored => progress.stored >= seq,
+            Stage::Delivered if progress.delivered == 0 && self.engine.status(channel)?.plain.is_some() => {
+                return Err(Error::Unreachable("nobody acknowledges a message on a plain topic".into()));
+            }
             Stage::Delivered if progress.delivered < seq => false,
             Stage::Delivered if self.engine.status(channel)?.members.len() > 1 => true,
             Stage::Delivered => {
@@ -103,9 +106,8 @@ impl Worker {
         if self.carrier.is_alone() {
             return Ok(true);
         }
-        let (true, Some(channel)) = (self.carrier.has_caught_up()?, channel) else {
-            return self.carrier.has_caught_up();
-        };
+        let caught_up = self.carrier.has_caught_up()?;
+        let Some(channel) = channel.filter(|_| caught_up) else { return Ok(caught_up) };
         let due = *answers_due.get_or_insert(self.carrier.caught_up_at() + ANSWERS);
         Ok(due <= Instant::now() && !self.engine.is_waiting(channel)?)
     }

@@ -1,20 +1,21 @@
 //! The loop of the thread that owns the engine and the database: take in a batch, commit once, and
 //! only then let envelopes and answers out.
 
-use std::sync::Arc;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use hushcast_proto::{Context, Engine, StorageError};
 use tokio::runtime::Handle;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep_until};
 
 use super::Call;
 use super::waiting::Waiter;
+use crate::access::GrantTable;
 use crate::carrier::{Carrier, News};
 use crate::db::{Db, Stored};
 use crate::directory::Directory;
-use crate::request::{Answer, Request};
+use crate::request::{Answer, Reply, Request};
 use crate::{Error, Options};
 
 /// One batch takes no more calls once it holds this many, or this many bytes of messages.
@@ -34,7 +35,10 @@ pub(super) struct Worker {
     /// Held back until the transaction has committed.
     pub(super) answers: Vec<(oneshot::Sender<Answer>, Answer)>,
     /// They cannot run inside a transaction.
-    pub(super) backups: Vec<(oneshot::Sender<Answer>, Arc<Request>)>,
+    pub(super) backups: Vec<(oneshot::Sender<Answer>, PathBuf)>,
+    /// What servers check tokens against. It follows the commit, and comes before the answers.
+    pub(super) grants: watch::Sender<GrantTable>,
+    pub(super) grants_changed: bool,
     pub(super) stepping_aside: bool,
     /// It may lack its own latest changes to a roster, so it makes no new ones.
     pub(super) restored: bool,
@@ -52,6 +56,7 @@ impl Worker {
         let engine = Engine::open(&mut Context { storage: &mut db, rng: &mut rand::rng(), now: carrier.clock.now() })?;
         let since_pruned = Duration::from_millis(carrier.clock.now().wall.abs_diff(db.pruned_at()?));
         let restored = db.is_restored()?;
+        let grants = watch::Sender::new(db.grants()?);
         db.commit()?;
         Ok(Self {
             db,
@@ -60,6 +65,8 @@ impl Worker {
             waiters: Vec::new(),
             answers: Vec::new(),
             backups: Vec::new(),
+            grants,
+            grants_changed: false,
             stepping_aside: false,
             wake: Some(Instant::now()),
             prune_at: Instant::now() + PRUNE_INTERVAL.saturating_sub(since_pruned),
@@ -114,8 +121,8 @@ impl Worker {
             Ok(()) => {
                 self.carrier.release().await?;
                 self.answer_waiters();
-                for (answer, request) in std::mem::take(&mut self.backups) {
-                    let _ = answer.send(self.back_up(&request));
+                for (answer, path) in std::mem::take(&mut self.backups) {
+                    let _ = answer.send(self.db.back_up(&path).map(|()| Reply::Done));
                 }
             }
             Err(error) => {
@@ -155,8 +162,12 @@ impl Worker {
             self.restored = false;
             self.db.forget_restore()?;
         }
+        let grants = std::mem::take(&mut self.grants_changed).then(|| self.db.grants()).transpose()?;
         if self.db.commit()? {
             self.failure = None;
+        }
+        if let Some(grants) = grants {
+            self.grants.send_replace(grants);
         }
         // A failure here costs nothing: the journal is emptied when the home closes.
         let _ = pruning.then(|| self.db.scrub());
@@ -184,6 +195,7 @@ impl Worker {
 fn drain(queue: &mut mpsc::Receiver<Call>, calls: &mut Vec<Call>) {
     let size = |call: &Call| match &*call.request {
         Request::Send { contents, .. } => contents.iter().map(|content| content.payload.len() + 64).sum(),
+        Request::SendOnce { content, .. } => content.payload.len() + 64,
         _ => 0,
     };
     let mut bytes: usize = calls.iter().map(size).sum();

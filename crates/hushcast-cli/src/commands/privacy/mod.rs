@@ -6,11 +6,11 @@ use std::num::NonZeroU32;
 use std::path::PathBuf;
 
 use clap::Args;
-use hushcast::{Crowd, Population, Rotation, Tradeoff, Window};
-use serde_json::json;
+use hushcast::{Crowd, Home, Population, Rotation, Tradeoff, Window};
+use serde_json::{Value, json};
 
 use crate::failure::{Failure, Outcome};
-use crate::output::{Output, plural, rfc3339};
+use crate::output::{Output, plural, printable, rfc3339};
 use crate::session::Session;
 
 const BUCKETS: [u32; 8] = [1, 4, 16, 64, 256, 1024, 4096, 65_536];
@@ -41,15 +41,26 @@ type Row = (NonZeroU32, Rotation, Tradeoff);
 
 pub async fn run(session: &mut Session, args: Privacy) -> Outcome {
     match &args.name {
-        Some(name) => measure(session, name).await,
+        Some(name) => {
+            let (json, words) = measure(&session.current_home().await?, name).await?;
+            Ok(session.output.result(json, words)?)
+        }
         None => simulate(session.output, &args),
     }
 }
 
-async fn measure(session: &mut Session, name: &str) -> Outcome {
-    let home = session.current_home().await?;
-    let Crowd { topic, changes, since, envelopes } = home.crowd(name).await?;
+/// As JSON, and in words.
+pub async fn measure(home: &Home, name: &str) -> Result<(Value, String), hushcast::Error> {
     let channel = home.channel(name).await?;
+    if let Some(plain) = channel.plain {
+        let summary = "This channel is public: relays, stores and anyone else can read it.";
+        let words = format!("topic    {}\n\n{summary}", printable(&plain.content_topic));
+        return Ok((
+            json!({ "channel": name, "public": true, "topic": plain.content_topic, "summary": summary }),
+            words,
+        ));
+    }
+    let Crowd { topic, changes, since, envelopes } = home.crowd(name).await?;
     let (buckets, rotation) = (channel.topics.buckets, channel.topics.rotation);
     let change = match (changes, rotation) {
         (Some(time), _) => format!("at {}", rfc3339(time)),
@@ -79,8 +90,9 @@ async fn measure(session: &mut Session, name: &str) -> Outcome {
         "channel": name, "topic": topic, "buckets": buckets, "rotate": rotation.to_string(), "carrier": channel.topics.carrier,
         "changes": changes.map(rfc3339), "since": rfc3339(since), "ours": envelopes.map(|(ours, _)| ours),
         "others": envelopes.map(|(_, others)| others), "crowd": envelopes.map(|(_, others)| others > 0),
+        "public": false, "summary": crowd,
     });
-    Ok(session.output.result(json, words)?)
+    Ok((json, words))
 }
 
 fn simulate(output: Output, args: &Privacy) -> Outcome {

@@ -1,0 +1,195 @@
+//! Alertmanager's and Grafana's webhooks. Each alert becomes one report; readers decide which reports are news.
+
+use std::collections::BTreeMap;
+
+use axum::Json;
+use axum::body::Body;
+use axum::extract::{Path, State};
+use data_encoding::HEXLOWER;
+use hushcast::{Alert, Content, Severity, Timestamp, limits};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+use time::OffsetDateTime;
+use time::format_description::well_known::Rfc3339;
+
+use super::access::Caller;
+use super::body::parse;
+use super::problem::{Answer, Problem};
+use super::{App, channel_of};
+use crate::output::{now, plural};
+
+/// Room for a group of about 400,000 alerts.
+const LONGEST_BODY: usize = 256 << 20;
+const LONGEST_TEXT: usize = 64 << 10;
+/// Reports in one commit, so that a huge group holds nobody else up.
+const REPORTS_AT_ONCE: usize = 256;
+
+type Pairs = BTreeMap<String, Value>;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Notification {
+    alerts: Vec<Listed>,
+    status: Option<String>,
+    group_key: Option<String>,
+    group_labels: Option<Pairs>,
+    #[serde(rename = "externalURL")]
+    external_url: Option<String>,
+    truncated_alerts: Option<u64>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Listed {
+    status: Option<String>,
+    labels: Option<Pairs>,
+    annotations: Option<Pairs>,
+    starts_at: Option<String>,
+    ends_at: Option<String>,
+    fingerprint: Option<String>,
+    #[serde(rename = "generatorURL")]
+    generator_url: Option<String>,
+    /// Grafana's.
+    values: Option<Pairs>,
+}
+
+pub(super) async fn receive(
+    State(api): App,
+    caller: Caller,
+    Path(name): Path<String>,
+    body: Body,
+) -> Answer<Json<Value>> {
+    let channel = channel_of(&name);
+    caller.may_write(&channel)?;
+    let (bytes, _held) = api.budget.read(body, LONGEST_BODY).await?;
+    let read = tokio::task::spawn_blocking(move || Group::read(parse(&bytes)?, now()));
+    let group = read.await.map_err(|_| hushcast::Error::Closed)??;
+
+    let (count, earlier) = (group.reports.len(), api.home.alert(&channel, &group.fingerprint).await?);
+    let cut_off = group.cut_off(earlier.map(|firing| firing.since), now());
+    let mut reports = group.reports.into_iter().chain(cut_off).peekable();
+    while reports.peek().is_some() {
+        api.home.send_all(&channel, reports.by_ref().take(REPORTS_AT_ONCE).collect()).await?;
+    }
+    Ok(Json(json!({ "channel": channel, "alerts": count })))
+}
+
+struct Group {
+    reports: Vec<Content>,
+    source: String,
+    /// Of the alert that stands for those that the sender left out.
+    fingerprint: String,
+    labels: BTreeMap<String, String>,
+    left_out: u64,
+}
+
+impl Group {
+    fn read(notification: Notification, now: Timestamp) -> Answer<Self> {
+        let Notification { alerts, status, group_key, group_labels, external_url, truncated_alerts } = notification;
+        let source = cut(external_url.unwrap_or_default(), limits::ID);
+        let reports = (1..).zip(alerts).map(|(number, listed)| {
+            report(listed, status.as_deref(), &source, now)
+                .map_err(|cause| Problem::bad(format!("alert {number}: {cause}")))
+        });
+        Ok(Self {
+            reports: reports.collect::<Answer<_>>()?,
+            source,
+            fingerprint: format!("truncated-{}", digest(&group_key.unwrap_or_default())),
+            labels: strings(group_labels),
+            left_out: truncated_alerts.unwrap_or(0),
+        })
+    }
+
+    /// Alerts that `max_alerts` cut off would vanish unnoticed, so an alert fires for as long as there are any.
+    fn cut_off(&self, firing_since: Option<Timestamp>, now: Timestamp) -> Option<Content> {
+        let summary = match (self.left_out, firing_since) {
+            (0, None) => return None,
+            (0, Some(_)) => "The sender lists all the alerts of this group again.".into(),
+            (count, _) => {
+                format!("The sender left out {} of this group; raise its max_alerts.", plural(count, "alert"))
+            }
+        };
+        let mut labels = self.labels.clone();
+        let group = labels.insert("alertname".into(), "AlertsTruncated".into());
+        labels.extend(group.map(|name| ("group".into(), name)));
+        let (starts, ends) = (firing_since.unwrap_or(now), (self.left_out == 0).then_some(now));
+        let alert = Alert { fingerprint: self.fingerprint.clone(), source: self.source.clone(), starts, ends, labels };
+        let gravest = self.reports.iter().map(|report| report.severity).max();
+        Some(Content { severity: gravest.unwrap_or(Severity::Critical), ..content(alert, vec![summary]) })
+    }
+}
+
+fn report(listed: Listed, group_status: Option<&str>, source: &str, now: Timestamp) -> Result<Content, String> {
+    let resolved = match listed.status.as_deref().or(group_status).unwrap_or("firing").trim().to_lowercase().as_str() {
+        "firing" => false,
+        "resolved" => true,
+        other => return Err(format!("its status is {other:.40}, not firing or resolved")),
+    };
+    let (starts, ends) = (time("startsAt", listed.starts_at)?, time("endsAt", listed.ends_at)?);
+    let labels = strings(listed.labels);
+    let given = listed.fingerprint.filter(|fingerprint| (1..=limits::ID).contains(&fingerprint.len()));
+    let fingerprint = given.unwrap_or_else(|| digest(&json!(labels).to_string()));
+    let ends = resolved.then(|| ends.unwrap_or(now));
+    let alert = Alert { fingerprint, source: source.into(), starts: starts.unwrap_or(now), ends, labels };
+
+    let mut annotations = strings(listed.annotations);
+    let mut lines: Vec<_> =
+        ["summary", "description", "message"].iter().filter_map(|name| annotations.remove(*name)).collect();
+    lines.extend(annotations.iter().map(|(name, text)| format!("{name}: {text}")));
+    lines.extend(
+        Some(pairs(&strings(listed.values)))
+            .filter(|values| !values.is_empty())
+            .map(|values| format!("values: {values}")),
+    );
+    let link = listed.generator_url.filter(|url| (1..=limits::LINK).contains(&url.len()));
+    Ok(Content { link, ..content(alert, lines) })
+}
+
+/// What is past a limit is cut: no alert is refused for its size.
+fn content(mut alert: Alert, mut lines: Vec<String>) -> Content {
+    let status = if alert.ends.is_some() { "resolved" } else { "firing" };
+    let label = |name: &str| alert.labels.get(name).map(|value| value.trim()).filter(|value| !value.is_empty());
+    let place = label("instance").map(|instance| format!(" on {instance}")).unwrap_or_default();
+    let title = format!("[{}] {}{place}", status.to_uppercase(), label("alertname").unwrap_or("Alert"));
+    let severity = label("severity").and_then(|word| word.parse().ok()).unwrap_or(Severity::Critical);
+    lines.retain(|line| !line.trim().is_empty());
+    let mut text = cut(lines.iter().map(|line| format!("{}\n", line.trim_end())).collect(), LONGEST_TEXT);
+    text += &cut(format!("{status}: {}", pairs(&alert.labels)), LONGEST_TEXT);
+    let mut room = limits::LABELS;
+    alert.labels.retain(|name, value| room.checked_sub(name.len() + value.len() + 2).map(|left| room = left).is_some());
+    Content { severity, title: Some(cut(title, limits::TITLE)), alert: Some(alert.into()), ..text.into() }
+}
+
+/// `None` for Go's zero time, too.
+fn time(field: &str, text: Option<String>) -> Result<Option<Timestamp>, String> {
+    let Some(text) = text.filter(|text| !text.is_empty()) else { return Ok(None) };
+    let time = OffsetDateTime::parse(text.trim(), &Rfc3339);
+    let time = time.map_err(|_| format!("its {field} is {text:.40}, not a time like 2027-01-02T07:15:00Z"))?;
+    Ok(Some(time.unix_timestamp() * 1000 + i64::from(time.millisecond())).filter(|&time| time > 0))
+}
+
+fn strings(pairs: Option<Pairs>) -> BTreeMap<String, String> {
+    let text = |(name, value)| match value {
+        Value::Null => None,
+        Value::String(text) => Some((name, text)),
+        other => Some((name, other.to_string())),
+    };
+    pairs.into_iter().flatten().filter_map(text).collect()
+}
+
+fn pairs(pairs: &BTreeMap<String, String>) -> String {
+    pairs.iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(", ")
+}
+
+fn digest(text: &str) -> String {
+    HEXLOWER.encode(&Sha256::digest(text)[..8])
+}
+
+fn cut(mut text: String, limit: usize) -> String {
+    if text.len() > limit {
+        text.truncate(text.floor_char_boundary(limit - '…'.len_utf8()));
+        text.push('…');
+    }
+    text
+}
