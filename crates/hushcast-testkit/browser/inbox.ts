@@ -34,7 +34,7 @@ const complaints: string[] = [];
 
 async function open(url: string): Promise<Page> {
   const page = await (await browser.newContext({ viewport: { width: 1240, height: 860 } })).newPage();
-  page.setDefaultTimeout(120_000);
+  page.setDefaultTimeout(60_000);
   page.on("pageerror", (error) => complaints.push(error.message));
   page.on("dialog", (dialog) => complaints.push(`a script ran: ${dialog.message()}`));
   page.on("console", (line) => line.text().includes("Content Security") && complaints.push(line.text()));
@@ -47,6 +47,7 @@ const page = await open(link);
 const [log, firing] = [page.getByRole("log"), page.getByRole("region", { name: "Firing" })];
 await page.getByText("live", { exact: true }).waitFor();
 assert(!page.url().includes("login"));
+await page.getByRole("link", { name: "ops", exact: true }).click();
 
 hushcast(writer, "send", "ops", "41 GB copied, 0 errors", "--title", "Nightly backup", "--tag", "cron");
 await log.getByText("41 GB copied").waitFor();
@@ -106,6 +107,7 @@ const second = await open(link);
 await second.getByText("this link has been used").waitFor();
 await second.getByLabel("Token").fill(token);
 await second.keyboard.press("Enter");
+await second.getByRole("link", { name: /^ops( |$)/ }).click();
 await second.getByRole("log").getByText("clearing old snapshots").waitFor();
 
 // Another port of the same host, and it even knows a token.
