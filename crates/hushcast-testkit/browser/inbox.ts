@@ -33,7 +33,7 @@ const browser = await chromium.launch({
 const complaints: string[] = [];
 
 async function open(url: string): Promise<Page> {
-  const page = await (await browser.newContext({ viewport: { width: 1240, height: 860 } })).newPage();
+  const page = await (await browser.newContext({ viewport: { width: 1240, height: 900 } })).newPage();
   page.setDefaultTimeout(60_000);
   page.on("pageerror", (error) => complaints.push(error.message));
   page.on("dialog", (dialog) => complaints.push(`a script ran: ${dialog.message()}`));
@@ -72,7 +72,7 @@ await page.getByText(/One of 16 topics/).waitFor();
 await page.locator("#stores").getByText(/back/).first().waitFor();
 for (const [name, colorScheme, width, height] of [
   ["phone", "dark", 375, 812],
-  ["inbox", "light", 1240, 860],
+  ["inbox", "light", 1240, 900],
 ] as const) {
   await page.emulateMedia({ colorScheme });
   await page.setViewportSize({ width, height });

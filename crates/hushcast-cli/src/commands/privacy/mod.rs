@@ -72,7 +72,7 @@ pub async fn measure(home: &Home, name: &str) -> Result<(Value, String), hushcas
         _ if rotation == Rotation::Nonce => "There is no crowd: under this rotation nobody else ever uses the topic.".into(),
         None => "No store could be read, so it is not known whether there is a crowd.".into(),
         Some((_, 0)) if buckets.get() > 1 => {
-            "There is no crowd: nobody else has used this topic. An observer sees this channel's traffic alone; fewer --buckets may find company.".into()
+            "There is no crowd: nobody else has used this topic. An observer sees this channel's traffic alone; fewer buckets may find company.".into()
         }
         Some((_, 0)) => "There is no crowd: nobody else has used this topic. An observer sees this channel's traffic alone.".into(),
         Some((ours, others)) => format!("{:.0}% of the topic's traffic is others'.", 100.0 * others as f64 / (ours + others) as f64),
