@@ -12,7 +12,7 @@ use libp2p::{
 use tokio::sync::{mpsc, watch};
 
 use crate::{
-    Config, Link, Net, Peers, Service, Verdict,
+    Config, Judgement, Link, Net, Peers, Service, Verdict,
     addresses::{AddressLimit, MAX_HANDSHAKES},
     driver::{Behaviour, Command, Driver, Hooks},
     gossip::Gossip,
@@ -102,7 +102,7 @@ impl Builder {
         let hooks = Hooks {
             services: Vec::new(),
             admit: Box::new(|_| future::ok(()).boxed()),
-            validate: Box::new(|_, _, _| Verdict::Forward),
+            validate: Box::new(|_, _, _| Verdict::Forward.into()),
         };
         Ok(Self { config, bound, net, hooks, commands, peers })
     }
@@ -134,9 +134,12 @@ impl Builder {
     /// Shows each new gossip message, with its source and topic, to `validator`.
     ///
     /// It runs on the swarm's task, so it must not block. In return it sees a message before any
-    /// service sees a stream that arrived later.
-    pub fn validate(&mut self, validator: impl FnMut(&Link, &str, Bytes) -> Verdict + Send + 'static) {
-        self.hooks.validate = Box::new(validator);
+    /// service sees a stream that arrived later. It returns a [`Verdict`], or a [`Judgement`] if it needs time.
+    pub fn validate<J: Into<Judgement>>(
+        &mut self,
+        mut validator: impl FnMut(&Link, &str, Bytes) -> J + Send + 'static,
+    ) {
+        self.hooks.validate = Box::new(move |source, topic, data| validator(source, topic, data).into());
     }
 
     /// Listens, and spawns the swarm on the current tokio runtime.

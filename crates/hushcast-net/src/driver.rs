@@ -1,6 +1,6 @@
 //! The task that owns the swarm.
 
-use std::{collections::HashMap, pin::pin, sync::Arc, time::Duration};
+use std::{collections::HashMap, future::poll_fn, pin::pin, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures::{
@@ -20,9 +20,9 @@ use tokio::{
 };
 
 use crate::{
-    Identity, Link, Net, Peers, Publication, PublishError, Service, Verdict,
+    Identity, Judgement, Link, Net, Peers, Publication, PublishError, Service, Verdict,
     addresses::AddressLimit,
-    gossip::{self, Gossip, Pressure},
+    gossip::{self, Deferred, Gossip, Pressure},
     limits::Allowance,
     metrics::Metrics,
     peers::{PeerTable, WantedPeers, describe, dial_options},
@@ -61,7 +61,7 @@ pub(crate) enum Command {
 
 type DialReply = oneshot::Sender<Result<(), String>>;
 type Admit = dyn Fn(Link) -> BoxFuture<'static, Result<(), String>> + Send;
-type Validate = dyn FnMut(&Link, &str, Bytes) -> Verdict + Send;
+type Validate = dyn FnMut(&Link, &str, Bytes) -> Judgement + Send;
 
 /// What the swarm's user has plugged in.
 pub(crate) struct Hooks {
@@ -80,6 +80,7 @@ pub(crate) struct Driver {
     /// Dials to peers that are not wanted, and who waits for each.
     single_dials: HashMap<ConnectionId, DialReply>,
     admissions: FuturesUnordered<BoxFuture<'static, (Link, Result<(), String>)>>,
+    deferred: Deferred,
     sessions: u64,
     peers_changed: bool,
     next_announcement: Option<Instant>,
@@ -104,6 +105,7 @@ impl Driver {
             table: PeerTable::default(),
             single_dials: HashMap::new(),
             admissions: FuturesUnordered::new(),
+            deferred: Deferred::default(),
             sessions: 0,
             peers_changed: false,
             next_announcement: None,
@@ -125,6 +127,9 @@ impl Driver {
                 event = self.swarm.select_next_some() => self.handle_event(event),
                 Some(command) = self.commands.recv() => self.handle_command(command),
                 Some((link, outcome)) = self.admissions.next() => self.handle_admission(&link, outcome),
+                (message, verdict) = poll_fn(|cx| self.deferred.poll_next(cx)), if !self.deferred.is_empty() => {
+                    self.gossip().judge(message, verdict);
+                }
                 Ok(()) = self.wanted.changed() => self.update_wanted(),
                 () = reached(next_dial) => self.dial(),
                 () = reached(self.next_announcement) => self.next_announcement = None,
@@ -211,10 +216,16 @@ impl Driver {
     fn handle_behaviour_event(&mut self, event: BehaviourEvent) {
         match event {
             BehaviourEvent::Gossip(gossip::Event::Message(message)) => {
-                let verdict = self.table.link(message.connection).map_or(Verdict::Ignore, |link| {
+                let judgement = self.table.link(message.connection).map_or(Verdict::Ignore.into(), |link| {
                     (self.hooks.validate)(link, message.topic.as_str(), message.data.clone())
                 });
-                self.gossip().judge(message, verdict);
+                match judgement {
+                    Judgement::Now(verdict) => self.gossip().judge(message, verdict),
+                    Judgement::Later(verdict) => {
+                        let source = self.gossip().flow(message.connection);
+                        self.deferred.push(message, verdict, source.as_deref());
+                    }
+                }
             }
             BehaviourEvent::Gossip(gossip::Event::Changed) => self.peers_changed = true,
             BehaviourEvent::Gossip(gossip::Event::Unfit(connection, reason)) => {

@@ -28,7 +28,7 @@ mod transport;
 pub use builder::{Builder, StartError};
 pub use config::{Config, GossipConfig};
 pub use frame::{read_frame, write_frame};
-pub use gossip::{Publication, PublishError, Verdict};
+pub use gossip::{Judgement, Publication, PublishError, Verdict};
 pub use handle::{AddressError, Net};
 pub use key::{InvalidKey, NodeKey};
 pub use libp2p::{Multiaddr, PeerId, Stream, StreamProtocol, gossipsub, multiaddr};

@@ -139,11 +139,12 @@ impl Gossip {
     }
 
     pub(crate) fn judge(&mut self, message: Incoming, verdict: Verdict) {
-        let Incoming { connection, topic, data, id } = message;
-        let Some(source) = self.members.get(&connection) else {
-            return;
-        };
-        if let Some(end) = source.pace.charge(1).max(self.pace.charge(1)) {
+        let Incoming { connection, topic, data, id, alias } = message;
+        // A source that has hung up while its message was checked still has it passed on.
+        let source = self.members.get(&connection);
+        if let Some(source) = source
+            && let Some(end) = source.pace.charge(1).max(self.pace.charge(1))
+        {
             self.metrics.slowed_messages.inc();
             source.flow.hold_until(end);
         }
@@ -152,18 +153,18 @@ impl Gossip {
             Verdict::Ignore => MessageAcceptance::Ignore,
             Verdict::Reject => MessageAcceptance::Reject,
         };
-        self.router.report_message_validation_result(&id, &source.alias, acceptance);
+        self.router.report_message_validation_result(&id, &alias, acceptance);
         if verdict != Verdict::Forward {
             return;
         }
-        let source = source.flow.clone();
+        let source = source.map(|source| source.flow.clone());
         let recipients: Vec<_> = (self.members.iter())
             .filter(|&(&other, member)| other != connection && self.forwards(member, &topic))
             .map(|(&other, _)| other)
             .collect();
         self.remember(id, data.len());
         let pressure = self.charge(&recipients, &topic, data.len());
-        if !pressure.congested.is_empty() {
+        if let Some(source) = source.filter(|_| !pressure.congested.is_empty()) {
             source.pause(async move { pressure.ease().await });
         }
     }
@@ -304,6 +305,7 @@ impl Gossip {
                 topic: message.topic,
                 data: message.data.into(),
                 id: message_id,
+                alias: propagation_source,
             })),
             gossipsub::Event::Subscribed { peer_id, topic, .. } => {
                 self.member(peer_id)?.topics.insert(topic).then_some(Event::Changed)

@@ -4,6 +4,7 @@
 //!
 //! - [`router`] sets its limits so that bursts and large frames get through;
 //! - [`behaviour`] presents every connection to it as a peer of its own;
+//! - [`deferred`] holds the messages whose verdicts take time;
 //! - [`direct`] picks the connections that are served outside the mesh;
 //! - [`flow`] counts the bytes queued for each connection and pushes back on their source;
 //! - [`meter`] watches the streams, which the library does not expose, on behalf of the flows;
@@ -12,6 +13,7 @@
 
 mod behaviour;
 mod cache;
+mod deferred;
 mod direct;
 mod flow;
 mod meter;
@@ -20,11 +22,14 @@ mod wants;
 
 use bytes::Bytes;
 use libp2p::{
+    PeerId,
     gossipsub::{MessageId, TopicHash},
     swarm::ConnectionId,
 };
 
 pub(crate) use behaviour::Gossip;
+pub(crate) use deferred::Deferred;
+pub use deferred::Judgement;
 pub(crate) use flow::{Flow, Pressure, Pressures};
 pub(crate) use meter::MeteredMuxer;
 
@@ -44,6 +49,7 @@ pub(crate) struct Incoming {
     pub topic: TopicHash,
     pub data: Bytes,
     id: MessageId,
+    alias: PeerId,
 }
 
 /// What to do with a message that a peer gossiped.
