@@ -8,6 +8,7 @@
 //! ```
 
 mod certificate;
+mod evm;
 mod hosts;
 mod http;
 mod js_waku;
@@ -25,6 +26,7 @@ use tempfile::TempDir;
 
 pub use self::{
     certificate::self_signed,
+    evm::Evm,
     hosts::Hosts,
     http::{Response, http},
     js_waku::JsWaku,

@@ -1,7 +1,8 @@
 //! What a node is started with.
 
 use crate::{
-    Certificate, DiscoveryConfig, FilterClientConfig, FilterServerConfig, Limits, Multiaddr, NodeKey, StoreConfig,
+    Certificate, DiscoveryConfig, FilterClientConfig, FilterServerConfig, Limits, Multiaddr, NodeKey, RlnConfig,
+    StoreConfig,
 };
 
 /// Settings of a node. Start from [`Config::new`].
@@ -36,6 +37,8 @@ pub struct Config {
     pub discovery: Option<DiscoveryConfig>,
     /// Where and how long to keep messages. With this set, the node serves store queries.
     pub store: Option<StoreConfig>,
+    /// Relay and publish only messages with a valid RLN proof. Needs the `rln` feature.
+    pub rln: Option<RlnConfig>,
     /// The network's limit on an encoded message, in bytes. A few dozen of them go to framing.
     pub max_message_size: usize,
     /// Whether to publish for light clients, on the relayed shards.
@@ -70,6 +73,7 @@ impl Config {
             peers: Vec::new(),
             discovery: None,
             store: None,
+            rln: None,
             max_message_size: 150 * 1024,
             serve_lightpush: true,
             filter_server: Some(FilterServerConfig::default()),

@@ -21,6 +21,7 @@ mod peer;
 mod relay;
 #[cfg(feature = "rest")]
 mod rest;
+mod rln;
 mod sharding;
 mod store;
 mod subscription;
@@ -42,6 +43,10 @@ pub use message::{MessageHash, Received, WakuMessage};
 pub use node::{Node, StartError};
 pub use peer::Peer;
 pub use relay::{PublishError, Published};
+pub use rln::{
+    Contract, Credential, InvalidRlnSetting, KeystoreError, MessageIds, ProofFault, Registration, Rln, RlnConfig,
+    RlnError, RlnGroup, RlnNetwork, RlnStatus, RpcUrl, Spender,
+};
 pub use sharding::{InvalidContentTopic, auto_shard};
 pub use store::{
     ArchiveError, InvalidRetention, InvalidStoreUrl, Retention, StoreConfig, StoreEntry, StoreError, StorePage,

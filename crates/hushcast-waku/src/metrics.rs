@@ -18,6 +18,7 @@ pub(crate) struct RelayMetrics {
     pub message_bytes: Counter,
     pub published: Counter,
     pub rejected: Counter,
+    pub unproven: Family<[(&'static str, &'static str); 1], Counter>,
     pub archived: Counter,
     pub unarchived: Counter,
 }
@@ -41,6 +42,9 @@ impl Node {
             ("store_dropped", "Relayed messages that a slow or failing store did not take", &counts.unarchived),
         ] {
             registry.register(name, help, counter.clone());
+        }
+        if relay.rln.is_some() {
+            registry.register("rln_refused", "Messages that did not pass RLN", counts.unproven.clone());
         }
 
         let peers = self.peers().borrow().clone();

@@ -7,7 +7,8 @@ use tokio::sync::watch;
 
 use crate::{
     AddressError, ArchiveError, Config, DiscoveryError, Enr, ExchangeError, Filter, LightpushError, Multiaddr, Peer,
-    PeerId, PeerTime, PublishError, Published, StoreError, StorePage, StoreQuery, Subscription, WakuMessage, clock,
+    PeerId, PeerTime, Preset, PublishError, Published, Rln, RlnError, StoreError, StorePage, StoreQuery, Subscription,
+    WakuMessage, clock,
     discovery::{self, Discovery},
     filter, lightpush, metadata, peer,
     relay::{self, Origin, Relay},
@@ -36,6 +37,9 @@ pub enum StartError {
     /// The store could not be opened.
     #[error(transparent)]
     Archive(#[from] ArchiveError),
+    /// RLN could not begin.
+    #[error(transparent)]
+    Rln(#[from] RlnError),
 }
 
 /// A running Waku node. Clones share it, and it stops when the last is dropped.
@@ -80,7 +84,7 @@ impl Node {
             builder.net().add_peer(address.clone())?;
         }
 
-        let relay = Arc::new(Relay::new(&config, builder.net().clone(), archiver));
+        let relay = Arc::new(Relay::new(&config, builder.net().clone(), archiver)?);
         metadata::install(&mut builder, config.cluster, &config.shards);
         if let Some(archiver) = &relay.archiver {
             builder.serve(store::service(archiver.clone()));
@@ -144,6 +148,11 @@ impl Node {
     /// Asks a connected peer for the records of up to `count` others, and dials none of them.
     pub async fn exchange_peers(&self, peer: PeerId, count: usize) -> Result<Vec<Enr>, ExchangeError> {
         discovery::exchange_peers(&self.0.relay.net.link(peer)?, count).await
+    }
+
+    /// Its part in RLN, if it was started with that.
+    pub fn rln(&self) -> Option<&Rln> {
+        self.0.relay.rln.as_ref()
     }
 
     /// The shards that this node relays, in order. A light node has none.
@@ -260,6 +269,11 @@ fn check(config: &Config) -> Result<(), String> {
     if !MESSAGE_SIZE_LIMITS.contains(max_message_size) {
         let (least, most) = MESSAGE_SIZE_LIMITS.into_inner();
         return Err(format!("the message size limit is {max_message_size}, and must be from {least} to {most}"));
+    }
+    let public = config.discovery.as_ref().is_some_and(|discovery| discovery.public_only);
+    let enforcing = Preset::of(config.cluster, *shard_count).filter(|preset| public && preset.rln.is_some());
+    if let Some(preset) = enforcing.filter(|_| config.rln.is_none()) {
+        return Err(format!("the network {} rejects every message without an RLN proof, and RLN is off", preset.name));
     }
     Ok(())
 }

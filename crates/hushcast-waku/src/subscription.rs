@@ -16,7 +16,8 @@ const MAX_QUEUED_BYTES: usize = 32 << 20;
 pub enum Delivery {
     /// The next message.
     Message(Arc<Received>),
-    /// This many messages were dropped at this point, because the subscriber was 32 MiB behind.
+    /// This many messages were dropped at this point, because the subscriber was 32 MiB behind, or
+    /// because their RLN proofs could not be judged.
     Missed(u64),
     /// A service node has just taken up a [`Filter`](crate::Filter)'s topics, for the first time or
     /// after losing them. Messages before this point may have been missed: ask a store for them.
@@ -44,7 +45,13 @@ impl Queue {
         if self.bytes + cost <= MAX_QUEUED_BYTES {
             self.bytes += cost;
             self.deliveries.push_back((Delivery::Message(received.clone()), cost));
-        } else if let Some((Delivery::Missed(count), _)) = self.deliveries.back_mut() {
+        } else {
+            self.miss();
+        }
+    }
+
+    fn miss(&mut self) {
+        if let Some((Delivery::Missed(count), _)) = self.deliveries.back_mut() {
             *count += 1;
         } else {
             self.deliveries.push_back((Delivery::Missed(1), 0));
@@ -113,6 +120,14 @@ impl Subscribers {
             None => lock(&mailbox.queue).closed = true,
         }
         Subscription(mailbox)
+    }
+
+    /// Tells every subscriber that a message was dropped before it could be judged.
+    pub(crate) fn miss(&self) {
+        for mailbox in lock(&self.0).iter().flatten().filter_map(Weak::upgrade) {
+            lock(&mailbox.queue).miss();
+            mailbox.changed.notify_one();
+        }
     }
 
     /// Queues a message, which keeps `cost` bytes of memory alive, for every subscriber.

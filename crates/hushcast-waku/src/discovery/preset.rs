@@ -1,19 +1,35 @@
 //! The public Waku networks, as logos-delivery listed them in August 2026.
 
-use std::str::FromStr;
+use std::{num::NonZeroU32, str::FromStr};
 
 use super::{Bootstrap, DiscoveryConfig};
-use crate::{Config, printable};
+use crate::{Config, Contract, RlnNetwork, printable};
 
-/// The Waku Network.
-const ENFORCES_RLN: &str = "twn";
-
-const PRESETS: [Preset; 3] = [
+const PRESETS: [Preset; 4] = [
+    Preset {
+        name: "twn",
+        cluster: 1,
+        shard_count: 8,
+        max_message_size: 150 * 1024,
+        rln: Some(RlnNetwork {
+            // Linea Sepolia.
+            chain_id: 59141,
+            contract: Contract(*b"\xb9\xcd\x87\x8c\x90\xe4\x9f\x79\x7b\x44\x31\xfb\xf4\xfb\x33\x31\x08\xcb\x90\xe6"),
+            epoch_seconds: NonZeroU32::new(600).unwrap(),
+        }),
+        bootstrap: &[
+            "enrtree://AIRVQ5DDA4FFWLRBCHJWUWOO6X6S4ZTZ5B667LQ6AJU6PEYDLRD5O@sandbox.waku.nodes.status.im",
+            "enr:-QESuED0qW1BCmF-oH_ARGPr97Nv767bl_43uoy70vrbah3EaCAdK3Q0iRQ6wkSTTpdrg_dU_NC2ydO8leSlRpBX4pxiAYJpZIJ2NIJpcIRA4VDAim11bHRpYWRkcnO4XAArNiZub2RlLTAxLmRvLWFtczMud2FrdS5zYW5kYm94LnN0YXR1cy5pbQZ2XwAtNiZub2RlLTAxLmRvLWFtczMud2FrdS5zYW5kYm94LnN0YXR1cy5pbQYfQN4DgnJzkwABCAAAAAEAAgADAAQABQAGAAeJc2VjcDI1NmsxoQOTd-h5owwj-cx7xrmbvQKU8CV3Fomfdvcv1MBc-67T5oN0Y3CCdl-DdWRwgiMohXdha3UyDw",
+            "enr:-QEkuED9X80QF_jcN9gA2ZRhhmwVEeJnsg_Hyg7IFCTYnZD0BDI7a8HArE61NhJZFwygpHCWkgwSt2vqiABXkBxzIqZBAYJpZIJ2NIJpcIQiQlleim11bHRpYWRkcnO4bgA0Ni9ub2RlLTAxLmdjLXVzLWNlbnRyYWwxLWEud2FrdS5zYW5kYm94LnN0YXR1cy5pbQZ2XwA2Ni9ub2RlLTAxLmdjLXVzLWNlbnRyYWwxLWEud2FrdS5zYW5kYm94LnN0YXR1cy5pbQYfQN4DgnJzkwABCAAAAAEAAgADAAQABQAGAAeJc2VjcDI1NmsxoQPFAS8zz2cg1QQhxMaK8CzkGQ5wdHvPJcrgLzJGOiHpwYN0Y3CCdl-DdWRwgiMohXdha3UyDw",
+            "enr:-QEkuEBfEzJm_kigJ2HoSS_RBFJYhKHocGdkhhBr6jSUAWjLdFPp6Pj1l4yiTQp7TGHyu1kC6FyaU573VN8klLsEm-XuAYJpZIJ2NIJpcIQI2SVcim11bHRpYWRkcnO4bgA0Ni9ub2RlLTAxLmFjLWNuLWhvbmdrb25nLWMud2FrdS5zYW5kYm94LnN0YXR1cy5pbQZ2XwA2Ni9ub2RlLTAxLmFjLWNuLWhvbmdrb25nLWMud2FrdS5zYW5kYm94LnN0YXR1cy5pbQYfQN4DgnJzkwABCAAAAAEAAgADAAQABQAGAAeJc2VjcDI1NmsxoQOwsS69tgD7u1K50r5-qG5hweuTwa0W26aYPnvivpNlrYN0Y3CCdl-DdWRwgiMohXdha3UyDw",
+        ],
+    },
     Preset {
         name: "logos.test",
         cluster: 2,
         shard_count: 8,
         max_message_size: 150 * 1024,
+        rln: None,
         bootstrap: &[
             "/dns4/node-01.do-ams3.logos.test.status.im/tcp/30303/p2p/16Uiu2HAmQ9X2xDfPG3uL77V9piYDhjq14JhKCtcmNYsTMKNqrKCj",
             "/dns4/node-02.do-ams3.logos.test.status.im/tcp/30303/p2p/16Uiu2HAmB8NYprrfQrgWVzsJtYWkfjsXbmJEGNMG6othXsQ53BwG",
@@ -28,6 +44,7 @@ const PRESETS: [Preset; 3] = [
         cluster: 3,
         shard_count: 8,
         max_message_size: 150 * 1024,
+        rln: None,
         bootstrap: &[
             "/dns4/delivery-01.do-ams3.logos.dev.status.im/tcp/30303/p2p/16Uiu2HAmTUbnxLGT9JvV6mu9oPyDjqHK4Phs1VDJNUgESgNSkuby",
             "/dns4/delivery-02.do-ams3.logos.dev.status.im/tcp/30303/p2p/16Uiu2HAmMK7PYygBtKUQ8EHp7EfaD3bCEsJrkFooK8RQ2PVpJprH",
@@ -42,6 +59,7 @@ const PRESETS: [Preset; 3] = [
         cluster: 16,
         shard_count: 1,
         max_message_size: 1024 * 1024,
+        rln: None,
         bootstrap: &[
             "enrtree://AMOJVZX4V6EXP7NTJPMAYJYST2QP6AJXYW76IU6VGJS7UVSNDYZG4@boot.prod.status.nodes.status.im",
             "/dns4/boot-01.do-ams3.status.prod.status.im/tcp/30303/p2p/16Uiu2HAmAR24Mbb6VuzoyUiGx42UenDkshENVDj4qnmmbabLvo31",
@@ -51,7 +69,7 @@ const PRESETS: [Preset; 3] = [
     },
 ];
 
-/// A public network. Parse one from its name: `logos.test`, `logos.dev` or `status.prod`.
+/// A public network. Parse one from its name: `twn`, `logos.test`, `logos.dev` or `status.prod`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Preset {
     /// Its name, as nwaku knows it.
@@ -62,6 +80,8 @@ pub struct Preset {
     pub shard_count: u16,
     /// Its limit on an encoded message, in bytes.
     pub max_message_size: usize,
+    /// Its terms, if it enforces RLN.
+    pub rln: Option<RlnNetwork>,
     bootstrap: &'static [&'static str],
 }
 
@@ -71,13 +91,6 @@ pub enum PresetError {
     /// No network has this name.
     #[error("there is no preset {0:?}: choose one of {names}", names = names())]
     Unknown(String),
-    /// The network would reject this node's messages, and then the node.
-    #[error(
-        "the network {0} rejects every message without an RLN proof, and this version can neither make nor check \
-         one: choose one of {names}",
-        names = names()
-    )]
-    NeedsRln(String),
 }
 
 fn names() -> String {
@@ -95,7 +108,8 @@ impl Preset {
         self.bootstrap.iter().filter_map(|text| text.parse().ok()).collect()
     }
 
-    /// A node that relays all shards of the network, and finds its peers by peer exchange.
+    /// A node that relays all shards of the network, and finds its peers by peer exchange. Where
+    /// the network enforces RLN, it starts only once [`Config::rln`] is set.
     pub fn config(&self) -> Config {
         let discovery = DiscoveryConfig {
             bootstrap: self.bootstrap(),
@@ -117,9 +131,6 @@ impl FromStr for Preset {
     type Err = PresetError;
 
     fn from_str(name: &str) -> Result<Self, PresetError> {
-        if name.eq_ignore_ascii_case(ENFORCES_RLN) {
-            return Err(PresetError::NeedsRln(name.to_owned()));
-        }
         let found = PRESETS.into_iter().find(|preset| preset.name.eq_ignore_ascii_case(name));
         found.ok_or_else(|| PresetError::Unknown(printable(name)))
     }
@@ -138,10 +149,17 @@ mod tests {
     }
 
     #[test]
-    fn refusals_say_why_and_what_to_choose() {
-        for (name, cause) in [("twn", "RLN proof"), ("other", "no preset")] {
-            let error = name.parse::<Preset>().unwrap_err().to_string();
-            assert!(error.contains(cause) && error.ends_with("logos.test, logos.dev, status.prod"), "{error}");
-        }
+    fn an_unknown_name_is_told_what_to_choose() {
+        let error = "other".parse::<Preset>().unwrap_err().to_string();
+        assert!(error.ends_with("twn, logos.test, logos.dev, status.prod"), "{error}");
+    }
+
+    #[tokio::test]
+    async fn the_waku_network_is_not_joined_without_rln() {
+        let twn: Preset = "twn".parse().unwrap();
+        assert_eq!(Some(twn.rln.unwrap().contract), "0xB9cd878C90E49F797B4431fBF4fb333108CB90e6".parse().ok());
+        let discovery = DiscoveryConfig { public_only: true, ..Default::default() };
+        let refusal = crate::Node::start(Config { discovery: Some(discovery), ..twn.config() }).await.unwrap_err();
+        assert!(refusal.to_string().contains("RLN"), "{refusal}");
     }
 }

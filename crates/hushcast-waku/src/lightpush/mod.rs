@@ -9,7 +9,7 @@ use hushcast_net::{Link, Service, StreamProtocol};
 use prost::Message;
 
 use crate::{
-    PeerId, PublishError, Published, StreamError, WakuMessage, auto_shard,
+    PeerId, ProofFault, PublishError, Published, RlnError, Spender, StreamError, WakuMessage, auto_shard,
     message::WireMessage,
     printable,
     relay::{Origin, Prepared, Relay},
@@ -28,6 +28,7 @@ const INVALID_MESSAGE: u32 = 420;
 const UNSUPPORTED_TOPIC: u32 = 421;
 const INTERNAL_ERROR: u32 = 500;
 const UNAVAILABLE: u32 = 503;
+const NO_PROOF: u32 = 504;
 const NO_PEERS: u32 = 505;
 
 /// Why a message was not published through a peer.
@@ -81,12 +82,25 @@ pub(crate) async fn push(
     shard: u16,
     message: WakuMessage,
 ) -> Result<Published, LightpushError> {
-    let prepared = relay.prepare(shard, message)?;
-    let link = relay.net.link(peer)?;
+    let (prepared, link) = outbound(relay, peer, shard, message).await?;
     let is_legacy = relay.net.peers().borrow().get(&peer).is_some_and(|peer| {
         peer.identity.protocols.contains(&legacy::PROTOCOL) && !peer.identity.protocols.contains(&PROTOCOL)
     });
     if is_legacy { legacy::push(&link, prepared).await } else { push_v3(&link, prepared).await }
+}
+
+/// A node without a quota of its own leaves the proof to the server.
+pub(crate) async fn outbound(
+    relay: &Relay,
+    peer: PeerId,
+    shard: u16,
+    message: WakuMessage,
+) -> Result<(Prepared, Link), LightpushError> {
+    let (prepared, link) = (relay.prepare(shard, message)?, relay.net.link(peer)?);
+    match relay.prove(prepared.clone(), Spender::Own).await {
+        Err(PublishError::Rln(RlnError::NotMember | RlnError::Refused(ProofFault::Missing))) => Ok((prepared, link)),
+        proven => Ok((proven?, link)),
+    }
 }
 
 pub(crate) async fn push_v3(
@@ -143,8 +157,17 @@ async fn publish(relay: &Relay, topic: Option<String>, message: WireMessage) -> 
     };
     let shard = (relay.relayed_shard(&topic))
         .ok_or_else(|| (UNSUPPORTED_TOPIC, format!("this node does not relay {}", printable(&topic))))?;
-    let published = relay.publish(shard, message, Origin::Peer).await.map_err(|error| {
+    let published = async {
+        let prepared = relay.prove(relay.prepare(shard, message)?, Spender::Client).await?;
+        relay.send(prepared, Origin::Peer).await
+    };
+    let published = published.await.map_err(|error| {
         let status = match error {
+            PublishError::Rln(RlnError::Refused(ProofFault::Busy | ProofFault::DoubtfulRoot)) => UNAVAILABLE,
+            PublishError::Rln(RlnError::Refused(fault)) if fault != ProofFault::Missing => INVALID_MESSAGE,
+            PublishError::Rln(RlnError::Refused(_) | RlnError::QuotaSpent) => NO_PROOF,
+            // The details, such as where the chain is read, are not a client's business.
+            PublishError::Rln(_) => return (NO_PROOF, "this node can make no RLN proof just now".to_owned()),
             PublishError::NoPeers(_) => NO_PEERS,
             PublishError::Stopped => UNAVAILABLE,
             _ => INVALID_MESSAGE,

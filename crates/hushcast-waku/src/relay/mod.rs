@@ -1,6 +1,7 @@
 //! The relay: the one way by which messages enter a node, from a peer or from the application.
 
 mod params;
+mod proofs;
 
 use std::{
     collections::HashMap,
@@ -8,16 +9,17 @@ use std::{
 };
 
 use bytes::Bytes;
-use hushcast_net::{Link, Net, Verdict};
+use hushcast_net::{Judgement, Link, Net, Verdict};
 use prost::Message;
 
 pub(crate) use self::params::gossip_config;
 use crate::{
-    Config, MessageHash, Received, WakuMessage,
+    Config, MessageHash, Received, Rln, RlnError, WakuMessage,
     clock::Clock,
     filter, lock,
     message::{MAX_META, Malformed, WireMessage},
     metrics::RelayMetrics,
+    rln::PROOF_BYTES,
     sharding::{MAX_SHARDS, pubsub_topic},
     store::{self, Archiver, Record},
     subscription::Subscribers,
@@ -59,6 +61,9 @@ pub enum PublishError {
     /// There is no such shard.
     #[error("there is no shard {0}: shards are numbered below {MAX_SHARDS}")]
     NoSuchShard(u16),
+    /// The network needs an RLN proof, and the message has no valid one.
+    #[error(transparent)]
+    Rln(#[from] RlnError),
     /// The node has shut down.
     #[error("the node has shut down")]
     Stopped,
@@ -74,6 +79,7 @@ pub(crate) enum Origin {
 }
 
 /// A stamped message that the network will carry.
+#[derive(Clone)]
 pub(crate) struct Prepared {
     pub topic: Arc<str>,
     pub received: Received,
@@ -89,18 +95,21 @@ pub(crate) struct Relay {
     pub subscribers: Subscribers,
     pub archiver: Option<Archiver>,
     pub filter: Option<Arc<filter::Server>>,
+    pub rln: Option<Rln>,
     pub metrics: RelayMetrics,
     /// The relayed pubsub topics, and the shard of each that is not a named one.
     shards: Mutex<HashMap<Arc<str>, Option<u16>>>,
 }
 
 impl Relay {
-    pub(crate) fn new(config: &Config, net: Net, archiver: Option<Archiver>) -> Self {
+    pub(crate) fn new(config: &Config, net: Net, archiver: Option<Archiver>) -> Result<Self, RlnError> {
         let by_topic = |&shard| (pubsub_topic(config.cluster, shard).into(), Some(shard));
         let named = config.named_topics.iter().map(|topic| (topic.as_str().into(), None));
-        Self {
+        let clock = Clock::default();
+        Ok(Self {
             net,
-            clock: Clock::default(),
+            rln: config.rln.clone().map(|rln| Rln::start(rln, clock.clone())).transpose()?,
+            clock,
             cluster: config.cluster,
             shard_count: config.shard_count,
             max_message_size: config.max_message_size,
@@ -109,7 +118,7 @@ impl Relay {
             filter: config.filter_server.clone().filter(|_| !config.shards.is_empty()).map(filter::Server::new),
             metrics: RelayMetrics::default(),
             shards: Mutex::new(config.shards.iter().map(by_topic).chain(named).collect()),
-        }
+        })
     }
 
     /// The shard of a pubsub topic, if this node relays it.
@@ -141,28 +150,34 @@ impl Relay {
     }
 
     /// Validates and takes in what a peer gossiped. Runs on the swarm's task.
-    pub(crate) fn receive(&self, source: &Link, topic: &str, data: Bytes) -> Verdict {
-        let verdict = self.judge(source, topic, data);
-        self.metrics.rejected.inc_by((verdict == Verdict::Reject).into());
-        verdict
-    }
-
-    fn judge(&self, source: &Link, topic: &str, data: Bytes) -> Verdict {
+    pub(crate) fn receive(self: &Arc<Self>, source: &Link, topic: &str, data: Bytes) -> Judgement {
         let relayed = lock(&self.shards).get_key_value(topic).map(|(topic, &shard)| (topic.clone(), shard));
         let Some((topic, shard)) = relayed else {
-            return Verdict::Ignore;
+            return Verdict::Ignore.into();
         };
         let size = data.len();
         if size > self.max_message_size {
-            return Verdict::Reject;
+            return self.reject().into();
         }
         let message = match WakuMessage::decode(data) {
             Ok(message) => message,
             // nwaku forwards these, and must not lose score for it.
-            Err(Malformed::BinaryTopic) => return Verdict::Ignore,
-            Err(_) => return Verdict::Reject,
+            Err(Malformed::BinaryTopic) => return Verdict::Ignore.into(),
+            Err(_) => return self.reject().into(),
         };
         let received = Received { shard, hash: message.hash(&topic), message };
+        match &self.rln {
+            None => self.take_in(source, topic, received, size).into(),
+            Some(rln) => self.judge_proof(rln, source, (topic, received, size)),
+        }
+    }
+
+    fn reject(&self) -> Verdict {
+        self.metrics.rejected.inc();
+        Verdict::Reject
+    }
+
+    fn take_in(&self, source: &Link, topic: Arc<str>, received: Received, size: usize) -> Verdict {
         self.accept(topic, received, size, Origin::Peer);
         if let Some(relief) = self.archiver.as_ref().and_then(Archiver::backpressure) {
             source.pause_gossip(relief);
@@ -188,7 +203,8 @@ impl Relay {
         }
         message.stamp(self.clock.now());
         let wire = WireMessage::from(message.clone());
-        let (size, limit) = (wire.encoded_len(), self.size_limit());
+        let proof_to_come = if self.rln.is_some() && message.rate_limit_proof.is_none() { PROOF_BYTES } else { 0 };
+        let (size, limit) = (wire.encoded_len() + proof_to_come, self.size_limit());
         if size > limit {
             return Err(PublishError::TooLarge { size, limit });
         }
@@ -206,7 +222,11 @@ impl Relay {
     }
 
     pub(crate) async fn send(&self, prepared: Prepared, origin: Origin) -> Result<Published, PublishError> {
-        let Prepared { topic, received, wire } = prepared;
+        let Prepared { topic, received, wire } = match &self.rln {
+            // Boxed, so that a node without RLN does not carry its state around.
+            Some(rln) => Box::pin(self.vouch(rln, prepared, origin)).await?,
+            None => prepared,
+        };
         let shard = received.shard;
         if let Some(relief) = self.archiver.as_ref().and_then(Archiver::backpressure) {
             relief.await;

@@ -30,6 +30,7 @@ async fn health(State(api): Shared) -> Json<Value> {
     let relays = count(&|peer| peer.shards.iter().any(|shard| shards.contains(shard)));
     let (pushers, stores, filters) = (count(&|it| it.lightpush), count(&|it| it.store), count(&|it| it.filter));
     let serves = |name: &str| relay.net.protocols().iter().any(|protocol| protocol.as_ref().contains(name));
+    let has_group = relay.rln.as_ref().is_some_and(|rln| rln.status().borrow().root.is_some());
 
     let protocols = [
         ("Relay", !shards.is_empty(), relays > 0, "No connected peers"),
@@ -44,7 +45,7 @@ async fn health(State(api): Shared) -> Json<Value> {
         ("Legacy Lightpush Client", true, pushers > 0, "No connected peer serves lightpush"),
         ("Store Client", true, stores > 0 || relay.archiver.is_some(), "No connected peer has a store"),
         ("Filter Client", true, filters > 0, "No connected peer serves filter"),
-        ("Rln Relay", false, false, ""),
+        ("Rln Relay", relay.rln.is_some(), has_group, "The group has not been read"),
     ];
     let protocols = protocols.map(|(name, mounted, ready, why_not)| match (mounted, ready) {
         (false, _) => json!({ name: "NOT_MOUNTED" }),

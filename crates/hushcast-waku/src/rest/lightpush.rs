@@ -59,7 +59,7 @@ impl Api {
         })?;
         let relay = self.node.relay();
         let pushed = async {
-            let (prepared, link) = (relay.prepare(shard, message)?, relay.net.link(peer)?);
+            let (prepared, link) = lightpush::outbound(relay, peer, shard, message).await?;
             match protocol == legacy::PROTOCOL {
                 true => legacy::push(&link, prepared).await,
                 false => lightpush::push_v3(&link, prepared).await,

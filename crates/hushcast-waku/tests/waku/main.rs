@@ -14,6 +14,10 @@ mod raw;
 mod relay;
 #[cfg(feature = "rest")]
 mod rest;
+#[cfg(feature = "rln")]
+mod rln;
+#[cfg(feature = "rln")]
+mod rln_chain;
 mod store;
 mod support;
 mod sync;

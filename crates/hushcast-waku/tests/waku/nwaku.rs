@@ -21,12 +21,12 @@ pub fn rest(nwaku: &Nwaku, method: &str, path: &str, body: &str) -> String {
 }
 
 /// A message with the payload "hello", as the REST API takes it.
-fn hello_json() -> String {
+pub fn hello_json() -> String {
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_nanos();
     format!(r#"{{"payload":"aGVsbG8=","contentTopic":"{CONTENT_TOPIC}","timestamp":{now}}}"#)
 }
 
-async fn wait_for_mesh(nwaku: &Nwaku, node: &Node) {
+pub async fn wait_for_mesh(nwaku: &Nwaku, node: &Node) {
     let id = node.peer_id().to_string();
     eventually(async || rest(nwaku, "GET", "/admin/v1/peers/mesh/on/0", "").contains(&id)).await;
 }

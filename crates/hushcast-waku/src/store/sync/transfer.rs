@@ -80,6 +80,11 @@ async fn write_page(link: &Link, stream: &mut Stream, page: StorePage, frame_lim
 
 /// nwaku keeps one stream open for all its transfers, so only a batch that has begun has a deadline.
 pub(super) async fn receive(syncer: &Syncer, link: &Link, stream: Stream) -> Result<(), StoreError> {
+    // Stores keep no proofs, so a stranger could pass anything this way.
+    let is_named = syncer.relay.net.peers().borrow().get(&link.peer()).is_some_and(|peer| !peer.wanted_at.is_empty());
+    if syncer.relay.rln.is_some() && !is_named {
+        return Err(StreamError::from(io::Error::other("under RLN, only named peers may fill the store")).into());
+    }
     let mut stream = BufReader::new(stream);
     let limit = syncer.relay.max_message_size;
     while !stream.fill_buf().await.map_err(StreamError::from)?.is_empty() {
