@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::budget::Budget;
 use crate::ids::{ConversationId, LogId};
 use crate::ranges::Indices;
 use crate::{PlainTopic, Timestamp, Topic};
@@ -9,6 +10,8 @@ use crate::{PlainTopic, Timestamp, Topic};
 /// The window: no more is sealed while this many bytes, or envelopes, await their outcome.
 const WINDOW_BYTES: usize = 2 << 20;
 const WINDOW_ENVELOPES: usize = 32;
+/// Each needs a proof, and all of those have to be made within 20 s of the sealing.
+const WINDOW_PROOFS: usize = 4;
 
 /// How far an envelope can get just now.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -81,6 +84,8 @@ pub struct Publish {
     pub timestamp: Timestamp,
     /// The Waku payload.
     pub payload: Vec<u8>,
+    /// Under a [`Quota`](crate::Quota), the id to prove it with, in the epoch of its timestamp.
+    pub message_id: Option<u16>,
 }
 
 /// What became of an envelope.
@@ -117,6 +122,7 @@ pub(crate) struct Carrier {
     /// The process is about to exit, so nothing waits for its timer.
     pub(crate) hurried: bool,
     pub(crate) paused_until: u64,
+    pub(crate) budget: Budget,
     pub(crate) ready: Vec<Publish>,
     flights: BTreeMap<Ticket, (usize, Option<Consignment>)>,
     bytes: usize,
@@ -134,6 +140,10 @@ impl Carrier {
 
     pub(crate) fn has_room(&self) -> bool {
         self.bytes < WINDOW_BYTES && self.flights.len() < WINDOW_ENVELOPES
+    }
+
+    pub(crate) fn has_room_to_prove(&self) -> bool {
+        self.flights.len() < WINDOW_PROOFS
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -165,9 +175,14 @@ impl Carrier {
     ) -> Ticket {
         self.tickets += 1;
         let ticket = Ticket(self.tickets);
+        let message_id = self.budget.spend(timestamp);
+        // The first envelope of whatever was admitted has an id. A further copy may not, and is as good as lost.
+        if message_id.is_none() && self.budget.quota.is_some() {
+            return ticket;
+        }
         self.bytes += payload.len();
         self.flights.insert(ticket, (payload.len(), consignment));
-        self.ready.push(Publish { ticket, destination, timestamp, payload });
+        self.ready.push(Publish { ticket, destination, timestamp, payload, message_id });
         ticket
     }
 

@@ -47,6 +47,17 @@ pub struct Rendezvous {
     pub shard_count: u16,
     /// Nodes to dial, as binary multiaddrs.
     pub addresses: Vec<Vec<u8>>,
+    /// Its rate limits, if it has any.
+    pub rln: Option<RlnTerms>,
+}
+
+/// What a joiner has to know of a network's RLN. Where the inviter reads the group is its own affair.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RlnTerms {
+    /// The length of an epoch.
+    pub epoch_seconds: NonZeroU32,
+    /// The chain's id and the registry's address. `None` where the members are listed in a file.
+    pub registry: Option<(u64, [u8; 20])>,
 }
 
 /// All that a joiner needs. Whoever holds one can join, so `Debug` leaves the secret out.
@@ -176,7 +187,7 @@ mod tests {
             opening: vec![3; 75],
             expires: 1_800_000_000_000,
             buckets: NonZeroU32::MIN,
-            rendezvous: Rendezvous { cluster: 7, shard_count: 8, addresses: vec![vec![4; 50]] },
+            rendezvous: Rendezvous { cluster: 7, shard_count: 8, addresses: vec![vec![4; 50]], rln: None },
         };
         invite.code().to_string()
     }

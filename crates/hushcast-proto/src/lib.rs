@@ -8,6 +8,7 @@
 
 mod alert;
 mod block;
+mod budget;
 mod carrier;
 mod codec;
 mod context;
@@ -38,6 +39,7 @@ mod vectors;
 mod window;
 
 pub use alert::{Alert, Firing};
+pub use budget::{Quota, QuotaStatus};
 pub use carrier::{Destination, History, Network, Outcome, Publish, Reach, Ticket};
 pub use context::{Context, Now, Timestamp};
 pub use conversation::{Change, ChannelStatus, Expect, Expectation, Kind, MemberStatus, Progress, Receipt, Role};
@@ -46,7 +48,7 @@ pub use engine::{
     Source,
 };
 pub use error::{Error, Refusal};
-pub use invite::{Invite, InviteError, InviteId, Rendezvous};
+pub use invite::{Invite, InviteError, InviteId, Rendezvous, RlnTerms};
 pub use message::{Content, Event, Message, MessageId, Severity};
 pub use plain::{NewTopic, PlainTopic, SenderKey};
 pub use schema::Schema;

@@ -22,6 +22,7 @@ pub(crate) enum Key {
     Channel(ConversationId, ChannelId),
     Log(ConversationId, LogId),
     Plain(u64),
+    Ledger,
 }
 
 impl Key {

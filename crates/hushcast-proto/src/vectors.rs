@@ -65,7 +65,7 @@ fn the_published_vectors_hold() {
     let request = joiner.write(&codec::encode(&("bob", bob.public.signing))).unwrap();
     inviter.read(&request).unwrap();
     let rendezvous =
-        Rendezvous { cluster: 18515, shard_count: 8, addresses: vec![vec![4, 192, 0, 2, 1, 6, 0xea, 0x60]] };
+        Rendezvous { cluster: 18515, shard_count: 8, addresses: vec![vec![4, 192, 0, 2, 1, 6, 0xea, 0x60]], rln: None };
     let invite =
         Invite { conversation, channel: "ops".into(), psk: secret(7), opening, expires: time, buckets: p, rendezvous };
     text("invite", &invite.code());

@@ -69,7 +69,7 @@ pub(crate) struct Conversation {
     upkeep_at: u64,
     /// When `poll` next has work. Whoever changes the conversation sets it to zero.
     pub(crate) alarm: Alarm,
-    /// It has more to send as soon as the window has room.
+    /// It has more to send as soon as the window, or the quota, has room.
     pub(crate) waits_for_room: bool,
     /// Envelopes from this time on may have been passed over for want of a key or a topic.
     pub(crate) refetch: Option<Timestamp>,
@@ -109,7 +109,7 @@ impl Conversation {
             Key::Contact(_, member) => self.contacts.load(member, read(value)?),
             Key::Channel(_, channel) => self.channels.load(channel, read(value)?),
             Key::Log(_, log) => self.logs.load(log, read(value)?),
-            Key::Identity | Key::Offer(_) | Key::Joining(_) | Key::Charter(_) | Key::Plain(_) => {}
+            Key::Identity | Key::Ledger | Key::Offer(_) | Key::Joining(_) | Key::Charter(_) | Key::Plain(_) => {}
         }
         Ok(())
     }

@@ -17,7 +17,7 @@ use crate::message::Entry;
 use crate::ranges::Indices;
 use crate::rows::{Key, read};
 use crate::storage::Stored;
-use crate::{Content, Context, Error, Message, MessageId, Storage, StorageError, codec, inbox, limits};
+use crate::{Content, Context, Error, Message, MessageId, Severity, Storage, StorageError, codec, inbox, limits};
 
 /// Proof that a message is in the outbox, once the transaction commits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -42,6 +42,8 @@ pub(super) struct Outbox {
     pub(super) accepted: u64,
     /// Up to this number, another node has them all.
     pub(super) stored: u64,
+    /// The number of the last critical message.
+    pub(super) critical: u64,
     /// The drafts in storage. They come before `fresh`.
     drafts: Range<u64>,
     draft_bytes: u64,
@@ -68,6 +70,7 @@ impl Outbox {
             log,
             accepted: 0,
             stored: 0,
+            critical: 0,
             drafts: 0..0,
             draft_bytes: 0,
             carried: Indices::default(),
@@ -176,6 +179,9 @@ impl Conversation {
         for content in contents {
             let entry = Entry { time: cx.now.wall, nonce: cx.random(), content };
             state.outbox.push(&codec::encode(&entry));
+            if entry.content.severity == Severity::Critical {
+                state.outbox.critical = state.outbox.accepted;
+            }
             let Receipt { seq, id } = Receipt { seq: state.outbox.accepted, id: entry.id(&self.identity.public) };
             let own = Message {
                 from: from.clone(),

@@ -10,6 +10,7 @@ use super::charter::Era;
 use super::receive::Arrival;
 use super::transmit::Cargo;
 use super::{Conversation, EraId};
+use crate::budget::{Claimant, Class};
 use crate::carrier::Carrier;
 use crate::context::{Backoff, DAY, MINUTE, SECOND};
 use crate::ids::{MemberId, OWNER};
@@ -136,6 +137,11 @@ impl Conversation {
     /// Sends what a handshake has due. Returns whether the ratchet is fit to carry cargo.
     pub(super) fn tend_pair(&mut self, cx: &mut Context, carrier: &mut Carrier) -> bool {
         let Some(pair) = self.pair.as_mut().map(|pair| pair.transient()) else { return false };
+        let due = pair.answer.is_some() || pair.calling.is_some() && pair.call_at <= cx.now.steady;
+        if due && !carrier.budget.admit(Class::Keys, Claimant::Handshake(self.id)) {
+            self.waits_for_room = true;
+            return false;
+        }
         let mut bodies = Vec::from_iter(pair.answer.take().map(|(era, frame)| (era, Body::Answer(frame))));
         let seed = pair.calling.clone();
         if let Some(seed) = seed.as_ref().filter(|_| self.alarm.is_due(pair.call_at, cx.now.steady)) {

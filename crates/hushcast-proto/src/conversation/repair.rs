@@ -7,6 +7,7 @@ use std::ops::Range;
 use super::Conversation;
 use super::transmit::Load;
 use crate::Context;
+use crate::budget::{Claimant, Class};
 use crate::carrier::Carrier;
 use crate::context::{Backoff, HOUR, SECOND};
 use crate::ids::{CONTROL, CONTROL_LOG, LogId, MemberId, OWNER};
@@ -126,7 +127,7 @@ impl Conversation {
         if !carrier.hurried && !self.alarm.is_due(want.due, cx.now.steady) {
             return Ok(false);
         }
-        if !carrier.has_room() {
+        if !carrier.has_room() || !carrier.budget.admit(Class::Upkeep, Claimant::Repairs(self.id)) {
             self.waits_for_room = true;
             return Ok(false);
         }

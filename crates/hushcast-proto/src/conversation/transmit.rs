@@ -8,6 +8,7 @@ use super::heads::SignedHead;
 use super::{Conversation, EraId, Kind};
 use crate::Context;
 use crate::block::{Block, CARGO_BYTES};
+use crate::budget::{Claimant, Class};
 use crate::carrier::{Carrier, Consignment, Reach, Route};
 use crate::ids::{CONTROL, LogId};
 use crate::ranges::Indices;
@@ -51,7 +52,8 @@ impl Conversation {
         due.remove_all(&outbox.carried);
 
         // New messages go before repeats, so that a store that keeps nothing holds nothing up.
-        if due.is_empty() && !outbox.has_drafts() {
+        let repeating = due.is_empty() && !outbox.has_drafts();
+        if repeating {
             let repeats = !unconfirmed.is_empty() && carrier.network.reach == Reach::Store;
             if !(repeats && self.alarm.is_due(outbox.retry_at, cx.now.steady)) {
                 return Ok(false);
@@ -62,6 +64,16 @@ impl Conversation {
         if !carrier.has_room() && !outbox.flying.is_empty() {
             self.waits_for_room = true;
             return Ok(false);
+        }
+        if carrier.budget.quota.is_some() {
+            // What comes while one envelope is under way shares the next.
+            if !outbox.flying.is_empty() {
+                return Ok(false);
+            }
+            let class = self.class_of(cx, log, due.first_from(0), repeating)?;
+            if !self.may_send(carrier, class, Claimant::Channel(self.id, log.channel)) {
+                return Ok(false);
+            }
         }
         if due.is_empty() {
             return self.cut(cx, log.channel);
@@ -75,6 +87,30 @@ impl Conversation {
         let consignment = Consignment { conversation: self.id, log, indices };
         self.publish(cx, carrier, era, route, &cargo, Some(consignment));
         Ok(true)
+    }
+
+    /// Whether the quota lets an envelope go now.
+    pub(super) fn may_send(&mut self, carrier: &mut Carrier, class: Class, claimant: Claimant) -> bool {
+        let admitted = carrier.budget.admit(class, claimant);
+        self.waits_for_room |= !admitted;
+        admitted
+    }
+
+    /// The urgency of our own log from block `first`, or without one from the drafts. A critical message
+    /// cannot pass those before it, so it makes them critical too.
+    fn class_of(&self, cx: &mut Context, log: LogId, first: Option<u64>, repeating: bool) -> Stored<Class> {
+        let before = match first {
+            Some(index) => self.label(cx, log, index)?.map(|label| label.header.seq_before()),
+            None => self.logs.get(&log).map(|state| state.top.end.seq),
+        };
+        let Some(outbox) = self.channels.get(&log.channel).map(|state| &state.outbox) else { return Ok(Class::Upkeep) };
+        Ok(match () {
+            () if repeating && !outbox.retries.is_fresh() => Class::Upkeep,
+            () if log.channel == CONTROL => Class::Keys,
+            () if outbox.critical > before.unwrap_or(0) => Class::Critical,
+            () if repeating => Class::Upkeep,
+            () => Class::Ordinary,
+        })
     }
 
     /// As many of `wanted` as fit in one envelope, from the lowest; at least one.

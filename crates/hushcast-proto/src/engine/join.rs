@@ -6,6 +6,7 @@ use serde_bytes::ByteBuf;
 
 use super::Engine;
 use super::offer::{AFTERLIFE, Door, Introduction, RequestId, Verdict, request_id, welcome_key};
+use crate::budget::{Claimant, Class};
 use crate::carrier::Alarm;
 use crate::context::{Backoff, HOUR, SECOND};
 use crate::conversation::{Conversation, Welcome};
@@ -135,7 +136,9 @@ impl Engine {
             let Some(joining) = self.joinings.transient(id) else { continue };
             if cx.now.since(joining.expires) > AFTERLIFE {
                 self.end_joining(id, Some(Refusal::Expired));
-            } else if alarm.is_due(joining.ask_at, cx.now.steady) {
+            } else if alarm.is_due(joining.ask_at, cx.now.steady)
+                && self.carrier.budget.admit(Class::Ordinary, Claimant::Invite(id))
+            {
                 joining.ask_at = cx.after(joining.asks.next(SECOND, 2, HOUR));
                 alarm.set(joining.ask_at);
                 if let Ok((_, frame)) = joining.replay(&self.identity) {

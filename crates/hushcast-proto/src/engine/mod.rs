@@ -6,6 +6,7 @@ mod join;
 mod offer;
 mod once;
 mod publics;
+mod quota;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -127,6 +128,7 @@ impl Engine {
         for (key, value) in rows {
             match key {
                 Key::Identity => {}
+                Key::Ledger => engine.carrier.budget.ledger = Row::loaded(read(&value)?),
                 Key::Offer(id) => engine.offers.load(id, read(&value)?),
                 Key::Joining(id) => engine.joinings.load(id, read(&value)?),
                 Key::Plain(id) => engine.publics.plain.push(Plain::new(id, Row::loaded(read(&value)?))),
@@ -255,9 +257,10 @@ impl Engine {
         self.conversations.values_mut().for_each(|conversation| conversation.alarm = Alarm(0));
     }
 
-    /// Whether nothing is under way or about to be sent.
+    /// Whether nothing is under way or about to be sent. What waits for the quota is not.
     pub fn is_quiet(&self) -> bool {
-        self.carrier.is_empty() && self.conversations.values().all(Conversation::is_quiet)
+        self.carrier.is_empty()
+            && (self.carrier.budget.has_claims() || self.conversations.values().all(Conversation::is_quiet))
     }
 
     /// Whether another node has everything that this home has written.
@@ -271,8 +274,8 @@ impl Engine {
         self.conversations.is_empty() && self.joinings.is_empty() && self.publics.iter().next().is_none()
     }
 
-    /// Does what is due and writes back what has changed. Call it last in every transaction.
-    pub fn poll(&mut self, cx: &mut Context) -> Result<Actions, StorageError> {
+    /// Without a quota, this is all of [`poll`](Self::poll).
+    fn poll_round(&mut self, cx: &mut Context) -> Result<Actions, StorageError> {
         let steady = cx.now.steady;
         let mut alarm = Alarm::NEVER;
         let paused = !alarm.is_due(self.carrier.paused_until, steady);

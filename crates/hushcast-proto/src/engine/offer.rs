@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use super::Engine;
+use crate::budget::{Claimant, Class};
 use crate::context::DAY;
 use crate::envelope::EnvelopeKeys;
 use crate::error::check_member_name;
@@ -262,10 +263,15 @@ impl Engine {
             {
                 continue;
             }
-            let requests = self.offers.edit(id).map(|offer| std::mem::take(&mut offer.requests)).unwrap_or_default();
-            let mut requests = Vec::from_iter(requests);
-            requests.sort_by_key(|(_, (asked, _))| *asked);
-            for (request, (asked, frame)) in requests {
+            let mut requests = Vec::from_iter(offer.requests.iter().map(|(&request, &(asked, _))| (asked, request)));
+            requests.sort_unstable();
+            for (asked, request) in requests {
+                if !self.carrier.budget.admit(Class::Ordinary, Claimant::Invite(id)) {
+                    break;
+                }
+                let Some((_, frame)) = self.offers.edit(id).and_then(|offer| offer.requests.remove(&request)) else {
+                    continue;
+                };
                 let verdict = self.judge(cx, id, request, asked, &frame)?;
                 if let (Some(verdict), Some(offer)) = (verdict, self.offers.get(&id)) {
                     let envelope = offer.door.answer_keys().seal(cx.rng, cx.now.wall, &(request, verdict));

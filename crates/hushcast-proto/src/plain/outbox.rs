@@ -5,18 +5,21 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{Plain, letter};
+use crate::budget::{Claimant, Class};
 use crate::carrier::{Alarm, Carrier, Destination, Reach};
 use crate::context::{Backoff, MINUTE, SECOND};
 use crate::public::lacks;
 use crate::ranges::Indices;
 use crate::rows::Key;
 use crate::storage::Stored;
-use crate::{Content, Context, Error, Outcome, Progress, Receipt, StorageError, Ticket, inbox, limits};
+use crate::{Content, Context, Error, Outcome, Progress, Receipt, Severity, StorageError, Ticket, inbox, limits};
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Outbox {
     accepted: u64,
     stored: u64,
+    /// The number of the last critical letter.
+    critical: u64,
     /// The numbers of the letters in storage that have yet to get out, and their size.
     waiting: Indices,
     bytes: u64,
@@ -67,6 +70,9 @@ impl Plain {
             let outbox = &mut self.state.edit().outbox;
             (outbox.accepted, outbox.bytes) = (seq, outbox.bytes + bytes.len() as u64);
             outbox.waiting.add(seq..seq + 1);
+            if letter.content.severity == Severity::Critical {
+                outbox.critical = seq;
+            }
             receipts.push(Receipt { seq, id: letter.id });
             self.take_in(cx, letter, cx.now.wall)?;
         }
@@ -88,6 +94,14 @@ impl Plain {
         for seq in due.runs().flatten() {
             // Every channel may have one envelope under way, however much the others are sending.
             if !carrier.has_room() && !outbox.flying.is_empty() {
+                break;
+            }
+            let class = match seq <= outbox.critical {
+                _ if !outbox.retries.is_fresh() => Class::Upkeep,
+                true => Class::Critical,
+                false => Class::Ordinary,
+            };
+            if !carrier.budget.admit(class, Claimant::Plain(self.id)) {
                 break;
             }
             let bytes = cx.storage.body(&Key::Plain(self.id).bytes(), seq)?;

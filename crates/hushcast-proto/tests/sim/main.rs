@@ -11,6 +11,7 @@ mod liveness;
 mod logs;
 mod plain;
 mod privacy;
+mod quota;
 mod restores;
 mod rules;
 mod topics;

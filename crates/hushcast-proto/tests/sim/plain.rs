@@ -13,7 +13,7 @@ use crate::world::*;
 
 const TOPIC: &str = "/myapp/1/alerts/critical";
 
-fn readers(seed: u64, count: usize, settings: Change) -> World {
+pub fn readers(seed: u64, count: usize, settings: Change) -> World {
     let mut world = World::new(seed, count);
     let topic = PlainTopic { content_topic: TOPIC.into(), shard: None };
     let topic = Some(NewTopic { topic, history: Duration::from_millis(DAY) });

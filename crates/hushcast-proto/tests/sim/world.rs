@@ -97,6 +97,9 @@ pub struct World {
     pub pruned_before: u64,
     /// The relays and the store volunteer for this many buckets' named topics.
     pub volunteered: u32,
+    /// What each home may send, and the ids that each has used in each epoch.
+    pub quota: Option<Quota>,
+    message_ids: BTreeSet<(usize, i64, u16)>,
     agenda: BTreeMap<(u64, u64), (usize, Happening)>,
     entries: u64,
 }
@@ -115,6 +118,8 @@ impl World {
             sent: Vec::new(),
             pruned_before: 0,
             volunteered: 0,
+            quota: None,
+            message_ids: BTreeSet::new(),
             agenda: BTreeMap::new(),
             entries: 0,
         };
@@ -185,6 +190,7 @@ impl World {
             neighbours.flat_map(|(_, state)| state.meshes.iter().copied()).chain(self.volunteered_topics()).collect();
         let Home { disk, engine, .. } = &mut self.homes[home];
         engine.handle_meshes(meshes);
+        engine.handle_quota(self.quota);
         let mut cx = Context { storage: disk, rng: &mut self.rng, now };
         let result = act(engine, &mut cx);
         let polled = match &result {
@@ -227,8 +233,15 @@ impl World {
     }
 
     pub fn restore(&mut self, home: usize, backup: &Disk) {
+        let place = std::mem::replace(&mut self.homes[home].place, Place::Offline);
         self.homes[home].disk = backup.clone();
         self.restart(home);
+        self.insist(home, |engine, _| {
+            engine.skip_epoch();
+            Ok(())
+        })
+        .unwrap();
+        self.move_to(home, place);
     }
 
     pub fn move_to(&mut self, home: usize, place: Place) {
@@ -288,6 +301,10 @@ impl World {
         let Faults { loss, duplication, delay } = self.faults;
         let place = self.homes[home].place;
         assert_ne!(place, Place::Offline);
+        if let Some(Quota { epoch_seconds, limit }) = self.quota {
+            let (epoch, id) = (publish.timestamp / 1000 / i64::from(epoch_seconds.get()), publish.message_id.unwrap());
+            assert!(id < limit && self.message_ids.insert((home, epoch, id)), "id {id} is past the quota or was used");
+        }
         let timely = (publish.timestamp - self.true_time()).abs() <= STORE_TOLERANCE;
         let relayed = match publish.destination {
             Destination::Named(named) => self.volunteered_topics().any(|topic| topic == named),

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{Ack, Check, Head, SignedHead, Tip, digest};
+use crate::budget::{Claimant, Class};
 use crate::carrier::Carrier;
 use crate::context::{Backoff, HOUR, SECOND};
 use crate::conversation::transmit::Cargo;
@@ -35,6 +36,8 @@ pub(in crate::conversation) struct Pulse {
     turn: Option<LogId>,
     /// Logs that some member has named without proof. The next head says that we have none of them.
     doubted: BTreeSet<LogId>,
+    /// The holes to ask for in a head that waits for the quota.
+    asking: BTreeSet<LogId>,
     /// An older era to answer in as well.
     pub(in crate::conversation) stale_era: Option<EraId>,
 }
@@ -100,7 +103,13 @@ impl Conversation {
         if !(said || probing || beating || !asking.is_empty()) {
             return Ok(());
         }
+        self.pulse.asking.extend(asking);
+        if !self.may_send(carrier, Class::Upkeep, Claimant::Heads(self.id)) {
+            self.pulse.soon = Some(steady);
+            return Ok(());
+        }
 
+        let asking = Vec::from_iter(std::mem::take(&mut self.pulse.asking));
         let head = codec::encode(&self.head(cx, &asking)?);
         let signature = self.identity.sign(&digest(self.id, &head));
         let cargo = Cargo { head: Some(SignedHead { head: head.into(), signature }), ..Cargo::default() };
