@@ -6,7 +6,7 @@ use std::time::Duration;
 use clap::{Parser, Subcommand};
 use tracing_subscriber::filter::Targets;
 
-use crate::commands::{alerts, backup, channel, doctor, invite, peers, privacy, report, send, token};
+use crate::commands::{alerts, backup, channel, doctor, invite, peers, privacy, report, rln, send, token};
 use crate::config::NodeOptions;
 use crate::{demo, listen};
 
@@ -79,6 +79,8 @@ pub enum Command {
     Privacy(privacy::Privacy),
     /// Check the peers, the clock, the mesh, and how far back each store goes
     Doctor(doctor::Doctor),
+    /// Make, import or show this home's membership of a network with RLN rate limits
+    Rln(rln::Rln),
     /// Copy the home to a file, safely even while it is running
     Backup(backup::Backup),
     /// Bring a home back from a backup

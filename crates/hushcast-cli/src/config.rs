@@ -1,6 +1,7 @@
 //! The options of `up`, which can also stand in `hushcast.toml` in the home.
 
 mod network;
+mod rln;
 
 use std::fmt::Display;
 use std::fs;
@@ -10,11 +11,12 @@ use std::str::FromStr;
 
 use clap::Args;
 use data_encoding::HEXLOWER_PERMISSIVE;
-use hushcast::{Bootstrap, Certificate, Limits, Multiaddr, NodeKey, Options, Preset, Retention, Serve};
+use hushcast::{Bootstrap, Certificate, Contract, Limits, Multiaddr, NodeKey, Options, Preset, Retention, Serve};
 use hushcast_waku::multiaddr::Protocol;
 use serde::{Deserialize, Deserializer, de};
 use zeroize::Zeroizing;
 
+pub use self::rln::rpc_url;
 use crate::failure::{Failure, Outcome};
 
 const FILE: &str = "hushcast.toml";
@@ -97,7 +99,7 @@ pub struct NodeOptions {
     #[arg(long, value_name = "DURATION")]
     #[serde(deserialize_with = "one")]
     store_sync_range: Option<humantime::Duration>,
-    /// Join a public network, by peer exchange and discv5: logos.test, logos.dev or status.prod
+    /// Join a public network, by peer exchange and discv5: twn (with --rln-rpc), logos.test, logos.dev or status.prod
     #[arg(long, value_name = "NAME", help_heading = DISCOVERY)]
     #[serde(deserialize_with = "one")]
     preset: Option<Preset>,
@@ -121,6 +123,29 @@ pub struct NodeOptions {
     /// Go back to the peers that you or an invite named
     #[arg(long, conflicts_with_all = ["preset", "bootstrap", "discv5", "discv5_port", "peer_exchange"], help_heading = DISCOVERY)]
     no_discovery: bool,
+    /// Carry only the messages of the members in this file, and pick up changes to it
+    #[arg(long, value_name = "FILE", help_heading = rln::HEADING)]
+    rln_members: Option<PathBuf>,
+    /// Read the members from a registry, through this node of its chain
+    #[arg(long, value_name = "URL", help_heading = rln::HEADING)]
+    rln_rpc: Option<String>,
+    /// That registry [default: the preset's]
+    #[arg(long, value_name = "ADDRESS", help_heading = rln::HEADING)]
+    #[serde(deserialize_with = "one")]
+    rln_contract: Option<Contract>,
+    /// Refuse any other chain [default: the preset's, or else the first that is found]
+    #[arg(long, value_name = "N", help_heading = rln::HEADING)]
+    rln_chain_id: Option<u64>,
+    /// The time for which each quota lasts, the same on every node [default: 10m]
+    #[arg(long, value_name = "DURATION", help_heading = rln::HEADING)]
+    #[serde(deserialize_with = "one")]
+    rln_epoch: Option<rln::Epoch>,
+    /// Spend this home's quota on lightpush clients that have no proof, whoever they are
+    #[arg(long, help_heading = rln::HEADING)]
+    rln_sponsor: bool,
+    /// Turn RLN off again
+    #[arg(long, conflicts_with_all = ["rln_members", "rln_rpc", "rln_contract", "rln_chain_id", "rln_epoch", "rln_sponsor"], help_heading = rln::HEADING)]
+    no_rln: bool,
 }
 
 impl NodeOptions {
@@ -134,8 +159,8 @@ impl NodeOptions {
             Err(error) => return Err(unreadable(&error)),
         };
         let options: Self = toml::from_str(&text).map_err(|error| match error.span() {
-            // The usual message quotes the line, and with it the password of a database.
-            Some(span) if text.contains("postgres") => {
+            // The usual message quotes the line, and with it the password of a database or a provider's key.
+            Some(span) if text.contains("postgres") || text.contains("rpc") => {
                 let line = text.bytes().take(span.start).filter(|&byte| byte == b'\n').count() + 1;
                 unreadable(&format!("line {line}: {}", error.message()))
             }
@@ -146,15 +171,17 @@ impl NodeOptions {
             node_key_file: in_home(&options.node_key_file),
             tls_cert_file: in_home(&options.tls_cert_file),
             tls_key_file: in_home(&options.tls_key_file),
+            rln_members: in_home(&options.rln_members),
             ..options
         })
     }
 
     /// Each option that is given replaces the same one in `file`.
-    pub fn over(self, file: Self) -> Self {
+    pub fn over(self, mut file: Self) -> Self {
         fn or<T>(given: Vec<T>, file: Vec<T>) -> Vec<T> {
             if given.is_empty() { file } else { given }
         }
+        self.drop_other_group(&mut file);
         Self {
             no_store: self.no_store || file.no_store && !self.names_a_store(),
             no_discovery: self.no_discovery || file.no_discovery && !self.names_discovery(),
@@ -184,18 +211,26 @@ impl NodeOptions {
             discv5: self.discv5 || file.discv5,
             discv5_port: self.discv5_port.or(file.discv5_port),
             peer_exchange: self.peer_exchange || file.peer_exchange,
+            rln_members: self.rln_members.or(file.rln_members),
+            rln_rpc: self.rln_rpc.or(file.rln_rpc),
+            rln_contract: self.rln_contract.or(file.rln_contract),
+            rln_chain_id: self.rln_chain_id.or(file.rln_chain_id),
+            rln_epoch: self.rln_epoch.or(file.rln_epoch),
+            rln_sponsor: self.rln_sponsor || file.rln_sponsor,
+            no_rln: self.no_rln || file.no_rln,
         }
     }
 
-    pub fn for_passing_command(&self) -> Options {
-        Options {
+    pub fn for_passing_command(&self) -> Outcome<Options> {
+        Ok(Options {
             cluster: self.cluster,
             shard_count: self.shard_count,
             peers: self.peer.clone(),
             discovery: self.discovery(),
             light: self.light,
+            rln: self.rln()?,
             ..Options::default()
-        }
+        })
     }
 
     pub fn for_up(&self) -> Outcome<Options> {
@@ -222,7 +257,9 @@ impl NodeOptions {
                 false => Some(self.retention.clone()),
             },
         };
-        Ok(Options { serve: Some(serve), ..self.for_passing_command() })
+        let mut options = self.for_passing_command()?;
+        options.rln.sponsor = self.rln_sponsor;
+        Ok(Options { serve: Some(serve), ..options })
     }
 
     /// Not left to the parser, as either option may come from the file.
@@ -234,6 +271,7 @@ impl NodeOptions {
             ("retention", !self.retention.is_empty()),
             ("store-url", self.store_url.is_some()),
             ("store-sync", self.store_sync().is_some()),
+            ("rln-sponsor", self.rln_sponsor),
             ("node-key-file", self.node_key_file.is_some()),
         ];
         match of_a_service_node.into_iter().find(|&(_, given)| given && self.light) {
@@ -267,7 +305,11 @@ fn read_key(file: &Path) -> Outcome<NodeKey> {
 }
 
 fn one<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(deserializer: D) -> Result<Option<T>, D::Error> {
-    String::deserialize(deserializer)?.parse().map(Some).map_err(de::Error::custom)
+    parse(serde_json::Value::deserialize(deserializer)?).map(Some).map_err(de::Error::custom)
+}
+
+fn parse<T: FromStr>(value: serde_json::Value) -> Result<T, T::Err> {
+    value.as_str().map_or_else(|| value.to_string(), String::from).parse()
 }
 
 /// An option that repeats may be written as one value or as a list.
@@ -276,6 +318,5 @@ fn one_or_many<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(deserializer
         serde_json::Value::Array(values) => values,
         value => vec![value],
     };
-    let parse = |value: serde_json::Value| value.as_str().map_or_else(|| value.to_string(), String::from).parse();
     values.into_iter().map(parse).collect::<Result<_, _>>().map_err(de::Error::custom)
 }

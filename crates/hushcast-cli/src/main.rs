@@ -66,6 +66,7 @@ async fn run(cli: Cli) -> Outcome {
         Command::Peers(args) => commands::peers::run(&mut session, args).await,
         Command::Privacy(args) => commands::privacy::run(&mut session, args).await,
         Command::Doctor(args) => commands::doctor::run(&mut session, args).await,
+        Command::Rln(args) => commands::rln::run(&mut session, args).await,
         Command::Backup(args) => commands::backup::backup(&mut session, args).await,
         Command::Restore(args) => commands::backup::restore(&session, args),
         Command::Demo(args) => demo::run(output, args).await,

@@ -34,12 +34,12 @@ impl Session {
 
     /// Opens a home that exists.
     pub async fn home(&mut self) -> Outcome<Home> {
-        let options = NodeOptions::load(&self.folder()?)?.for_passing_command();
+        let options = NodeOptions::load(&self.folder()?)?.for_passing_command()?;
         self.open(Options { must_exist: true, ..options }).await
     }
 
     pub async fn home_or_new(&mut self) -> Outcome<Home> {
-        self.open(NodeOptions::load(&self.folder()?)?.for_passing_command()).await
+        self.open(NodeOptions::load(&self.folder()?)?.for_passing_command()?).await
     }
 
     /// Opens a home that exists, and without `up` hears what is new before anything is reported.

@@ -79,6 +79,14 @@ impl Evm {
         self.transact("erase(uint256)", commitment.trim_start_matches("0x"))
     }
 
+    /// Runs `during` while the node takes connections and answers nothing.
+    pub fn while_away(&self, during: impl FnOnce()) -> io::Result<()> {
+        let signal = |name: &str| Command::new("kill").args([name, &self.child.id().to_string()]).status();
+        signal("-STOP")?;
+        during();
+        signal("-CONT").map(drop)
+    }
+
     /// What has nwaku enforce this registry; and with a keystore and its password, prove.
     pub fn nwaku_flags(&self, epoch_seconds: u32, limit: u16, keystore: Option<(&Path, &str)>) -> Vec<String> {
         let relay = ["--rln-relay=true", "--rln-relay-dynamic=true"].map(String::from);

@@ -49,6 +49,10 @@ impl Search {
         self.public || !self.bootstrap.is_empty()
     }
 
+    pub(crate) fn is_public(&self) -> bool {
+        self.public
+    }
+
     /// For a program without discv5, on a home that another program set up.
     pub(crate) fn within_this_build(self) -> Self {
         Self { discv5_port: self.discv5_port.filter(|_| cfg!(feature = "discv5")), ..self }

@@ -28,6 +28,7 @@ mod host;
 mod listen;
 mod options;
 mod request;
+mod rln;
 mod socket;
 mod status;
 
@@ -42,15 +43,17 @@ pub use home::Home;
 pub use hushcast_proto::{
     Alert, Change, ChannelStatus, Content, Error as ChannelError, Event, Expect, Expectation, Firing, Invite,
     InviteError, InviteId, InviteOptions, InviteStatus, JoinOptions, Kind, MemberStatus, Message, MessageId,
-    NewChannel, NewTopic, Once, PlainTopic, Population, Progress, Receipt, Refusal, Role, Rotation, Schema, Secret,
-    SenderKey, Severity, Timestamp, TopicCarrier, TopicSettings, Tradeoff, Window, limits, noise,
+    NewChannel, NewTopic, Once, PlainTopic, Population, Progress, QuotaStatus, Receipt, Refusal, Role, Rotation,
+    Schema, Secret, SenderKey, Severity, Timestamp, TopicCarrier, TopicSettings, Tradeoff, Window, limits, noise,
 };
 pub use hushcast_waku::{
-    Bootstrap, Certificate, Limits, Multiaddr, NodeKey, PeerId, Preset, Retention, StoreUrl, SyncConfig,
+    Bootstrap, Certificate, Contract, Credential, KeystoreError, Limits, Multiaddr, NodeKey, PeerId, Preset,
+    Registration, Retention, RpcUrl, StoreUrl, SyncConfig,
 };
 pub use listen::{Delivery, Listener};
 pub use options::{DEFAULT_CLUSTER, DEFAULT_SHARD_COUNT, DEFAULT_VOLUNTEERED, Options, Serve};
 pub use request::Stage;
+pub use rln::{RlnOptions, RlnReport};
 pub use status::{PeerStatus, Status};
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

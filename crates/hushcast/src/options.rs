@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use hushcast_waku::{Certificate, Limits, Multiaddr, NodeKey, Retention, StoreUrl, SyncConfig};
 
-use crate::Discovery;
+use crate::{Discovery, RlnOptions};
 
 /// hushcast's own cluster: "HS" in ASCII.
 pub const DEFAULT_CLUSTER: u16 = 18515;
@@ -28,6 +28,8 @@ pub struct Options {
     pub peers: Vec<Multiaddr>,
     /// How to find more peers. `None` leaves that as it is, which at first is off.
     pub discovery: Option<Discovery>,
+    /// Rate limits by RLN.
+    pub rln: RlnOptions,
     /// Be a node that others can reach, as `hushcast up` is. Without it, the node only dials out.
     pub serve: Option<Serve>,
     /// Relay and store nothing, and listen nowhere: receive by filter and publish by lightpush. Of

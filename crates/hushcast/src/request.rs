@@ -116,6 +116,7 @@ pub(crate) enum Request {
     RemovePeer {
         peer: String,
     },
+    Rln(crate::rln::Change),
     Backup {
         path: PathBuf,
     },
@@ -148,6 +149,7 @@ impl Request {
             | Self::Crowd { .. }
             | Self::Status
             | Self::AddPeer { .. }
+            | Self::Rln(_)
             | Self::Backup { .. }
             | Self::StepAside => false,
         }

@@ -3,6 +3,8 @@
 use hushcast_proto::{ChannelStatus, Timestamp};
 use serde::{Deserialize, Serialize};
 
+use crate::RlnReport;
+
 /// The state of a home and its node.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Status {
@@ -28,6 +30,10 @@ pub struct Status {
     pub catching_up: Option<Timestamp>,
     /// What keeps messages from reaching a store, if that is known.
     pub obstacle: Option<String>,
+    /// Its RLN group and quota, where RLN is on.
+    pub rln: Option<RlnReport>,
+    /// The public line of its RLN credential, if it has one.
+    pub credential: Option<String>,
     /// The peers that it wants, and those that have come to it.
     pub peers: Vec<PeerStatus>,
     /// Its channels.

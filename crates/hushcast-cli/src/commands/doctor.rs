@@ -6,6 +6,7 @@ use clap::Args;
 use hushcast::{Diagnosis, Home, Pruning, Status, StoreReport};
 use serde_json::{Value, json};
 
+use super::rln;
 use crate::args::duration;
 use crate::failure::{Failure, Outcome};
 use crate::output::{plural, rfc3339, rough};
@@ -61,6 +62,7 @@ pub async fn examine(home: &Home, need_history: Option<Duration>) -> Result<Vec<
     findings.extend(diagnosis.clocks.iter().map(|(peer, ahead)| clock(peer, *ahead)));
     findings.extend(mesh(&diagnosis).filter(|_| status.serving || status.peers.iter().any(|peer| peer.connected)));
     findings.extend(diagnosis.stores.iter().flat_map(|store| self::store(store, &diagnosis, need_history)));
+    findings.extend(rate_limits(&status));
     findings.extend(history(&diagnosis, need_history));
 
     let rows = findings.into_iter().map(|Finding { verdict, check, words, mut figures }| {
@@ -121,6 +123,26 @@ fn reachability(status: &Status) -> Vec<Finding> {
         )),
     });
     findings
+}
+
+fn rate_limits(status: &Status) -> Vec<Finding> {
+    let Some(report) = &status.rln else { return Vec::new() };
+    let group = match &report.unreadable {
+        Some(trouble) => finding(Verdict::Problem, "rln", trouble),
+        None => finding(Verdict::Ok, "rln", rln::group_words(report)),
+    };
+    let only_relays = status.credential.is_none() && status.channels.is_empty();
+    let quota = match (rln::quota_words(report), report.barred.as_ref().filter(|_| report.barred != report.unreadable))
+    {
+        (Some(words), _) if report.quota.is_some_and(|quota| quota.left == 0) => {
+            Some(finding(Verdict::Note, "quota", format!("{words}; until then no store can be tried with a message")))
+        }
+        (Some(words), _) => Some(finding(Verdict::Ok, "quota", words)),
+        (None, barred) => {
+            barred.map(|words| finding(if only_relays { Verdict::Note } else { Verdict::Problem }, "quota", words))
+        }
+    };
+    [Finding { figures: rln::report_json(report), ..group }].into_iter().chain(quota).collect()
 }
 
 fn offset_words(their_lead: i64) -> String {
@@ -201,7 +223,7 @@ fn store(store: &StoreReport, diagnosis: &Diagnosis, need: Option<Duration>) -> 
     findings.extend(match (store.keeps_new, store.clock_ahead) {
         (true, _) => None,
         (false, Some(ahead)) => Some(about(Verdict::Problem, "clock", format!("this machine's clock is about {} that of the store {name}, which refuses its messages", offset_words(ahead)))),
-        (false, None) => Some(about(Verdict::Problem, "clock", format!("the store {name} does not keep new messages: this machine's clock is more than 20 s from its own, or its disk is full"))),
+        (false, None) => Some(about(Verdict::Problem, "clock", format!("the store {name} does not keep new messages: this machine's clock is more than 20 s from its own, its disk is full, or its RLN settings are not this home's"))),
     });
     findings
 }

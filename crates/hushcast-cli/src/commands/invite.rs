@@ -1,15 +1,17 @@
 //! `invite`, `invites` and `join`.
 
 use std::io::{self, Read};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Subcommand, ValueEnum};
-use hushcast::{InviteOptions, InviteStatus, JoinOptions, Role};
+use hushcast::{InviteOptions, InviteStatus, JoinOptions, RlnOptions, Role};
 use serde_json::{Value, json};
 use tokio::time::timeout;
 use zeroize::Zeroizing;
 
 use crate::args::duration;
+use crate::config::rpc_url;
 use crate::failure::{Failure, Outcome};
 use crate::output::{note, printable, rfc3339, rough};
 use crate::session::Session;
@@ -58,6 +60,16 @@ pub async fn invite(session: &mut Session, args: Invite) -> Outcome {
         );
     } else if !home.status().await?.serving {
         note("a join is answered while this home runs: `hushcast up`, or any of `listen`, `members` and `flush`");
+    }
+    if let Some(terms) = invite.rendezvous().rln {
+        note(match terms.registry {
+            None => {
+                "this network has RLN: the joiner needs its own line in the list of members, and a copy of the list"
+            }
+            Some(_) => {
+                "this network has RLN: the joiner needs its own membership in the registry, and a node of its chain"
+            }
+        });
     }
     Ok(session.output.result(code_json(&invite), &*invite.code())?)
 }
@@ -118,6 +130,12 @@ pub struct Join {
     /// How long to wait for the inviter; the same command then resumes
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = duration)]
     timeout: Duration,
+    /// On a network with RLN: this machine's copy of the list of members
+    #[arg(long, value_name = "FILE")]
+    rln_members: Option<PathBuf>,
+    /// On a network with RLN: a node of the chain on which the members are registered
+    #[arg(long, value_name = "URL", conflicts_with = "rln_members")]
+    rln_rpc: Option<String>,
 }
 
 pub async fn join(session: &mut Session, args: Join) -> Outcome {
@@ -126,7 +144,11 @@ pub async fn join(session: &mut Session, args: Join) -> Outcome {
         io::stdin().take(LONGEST_CODE).read_to_end(&mut code)?;
     }
     let invite: hushcast::Invite = String::from_utf8_lossy(&code).parse().map_err(Failure::other)?;
+    let rln = RlnOptions { members: args.rln_members, rpc: rpc_url(args.rln_rpc.as_deref())?, ..RlnOptions::default() };
     let home = session.home_or_new().await?;
+    if rln.members.is_some() || rln.rpc.is_some() {
+        home.enter_rln(&invite, &rln).await?;
+    }
     let joining = home.join(&invite, JoinOptions { member: args.member.clone(), name: args.name });
     let Ok(joined) = timeout(args.timeout, joining).await else {
         let cause = home.status().await?.obstacle;

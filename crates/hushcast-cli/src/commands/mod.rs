@@ -6,6 +6,7 @@ pub mod invite;
 pub mod peers;
 pub mod privacy;
 pub mod report;
+pub mod rln;
 pub mod send;
 pub mod token;
 pub mod up;

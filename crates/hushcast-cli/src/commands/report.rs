@@ -5,6 +5,7 @@ use hushcast::{ChannelError, ChannelStatus, Expect, MemberStatus, Progress};
 use serde_json::{Value, json};
 
 use super::peers::peer_json;
+use super::rln;
 use crate::failure::Outcome;
 use crate::output::{ago, printable, rfc3339, rough, table};
 use crate::session::Session;
@@ -114,6 +115,7 @@ pub fn status_json(status: &hushcast::Status) -> Value {
         "up": status.serving, "fingerprint": status.fingerprint, "peer_id": status.peer_id, "enr": status.enr, "addrs": status.addresses,
         "cluster": status.cluster, "shard_count": status.shard_count, "clock_correction_ms": status.clock_correction,
         "catching_up": status.catching_up.map(rfc3339), "obstacle": status.obstacle, "joining": status.joining,
+        "rln": status.rln.as_ref().map(rln::report_json),
         "peers": status.peers.iter().map(peer_json).collect::<Vec<_>>(), "channels": status.channels.iter().map(channel_detail_json).collect::<Vec<_>>(),
     })
 }
@@ -130,12 +132,15 @@ pub async fn status(session: &mut Session, args: Status) -> Outcome {
         format!("home      {}, fingerprint {}", session.folder()?.display(), status.fingerprint),
         format!("node      {up}, cluster {}, {connected} of {} peers connected", status.cluster, status.peers.len()),
     ];
+    lines.extend(status.rln.iter().flat_map(rln::lines));
+    let unreadable = status.rln.as_ref().and_then(|rln| rln.unreadable.as_ref());
+    let unreadable = unreadable.filter(|&trouble| Some(trouble) != status.obstacle.as_ref());
     lines.extend(status.catching_up.map(|time| format!("catch-up  read up to {}", rfc3339(time))));
     lines.extend(
         (status.clock_correction != 0)
             .then(|| format!("clock     corrected by {:+} s", status.clock_correction / 1000)),
     );
-    lines.extend(status.obstacle.iter().map(|obstacle| format!("trouble   {}", printable(obstacle))));
+    lines.extend(status.obstacle.iter().chain(unreadable).map(|obstacle| format!("trouble   {}", printable(obstacle))));
     lines.extend(status.joining.iter().map(|name| format!("joining   {name}: the inviter has not answered yet")));
     lines.extend(status.channels.iter().map(channel_words));
     Ok(session.output.result(status_json(&status), lines.join("\n"))?)

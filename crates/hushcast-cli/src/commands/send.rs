@@ -125,6 +125,10 @@ pub async fn send(session: &mut Session, args: Send) -> Outcome {
         Wait::Stored => (Stage::Stored, "stored"),
         Wait::Delivered => (Stage::Delivered, "delivered"),
     };
+    let barred = status.rln.as_ref().and_then(|rln| rln.barred.as_ref());
+    if let Some(cause) = barred.filter(|_| stage == Stage::Queued) {
+        note(format!("it stays in the outbox for now: {cause}"));
+    }
     let reached = reach(&home, channel, receipt, stage, args.timeout).await;
     let named =
         status.channels.iter().find(|it| it.name == channel).filter(|it| it.topics.carrier == TopicCarrier::Named);

@@ -18,6 +18,7 @@ mod node;
 mod ntfy;
 mod privacy;
 mod recovery;
+mod rln;
 mod rules;
 mod stores;
 mod support;

@@ -117,6 +117,7 @@ pub struct Up {
     pub process: Running,
     pub address: String,
     pub http: String,
+    waku_rest: Option<String>,
     home: PathBuf,
     client: OnceLock<Client>,
 }
@@ -125,6 +126,11 @@ impl Up {
     /// With a token that may do everything.
     pub fn client(&self) -> &Client {
         self.client.get_or_init(|| Client::new(&self.home, &self.http, &[]))
+    }
+
+    /// That of `--waku-rest`.
+    pub fn rest_port(&self) -> u16 {
+        self.waku_rest.as_ref().unwrap().rsplit(':').next().unwrap().parse().unwrap()
     }
 
     /// For starting it again where its peers expect it.
@@ -203,6 +209,7 @@ impl Home {
             http: ready["http"].as_str().unwrap().into(),
             home: self.path.clone(),
             client: OnceLock::new(),
+            waku_rest: ready["waku_rest"].as_str().map(String::from),
         }
     }
 

@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod connections;
+mod deferred;
 mod gossip;
 mod limits;
 mod scripted;

@@ -96,6 +96,8 @@ pub(crate) struct Relay {
     pub archiver: Option<Archiver>,
     pub filter: Option<Arc<filter::Server>>,
     pub rln: Option<Rln>,
+    /// Others can dial this node.
+    listens: bool,
     pub metrics: RelayMetrics,
     /// The relayed pubsub topics, and the shard of each that is not a named one.
     shards: Mutex<HashMap<Arc<str>, Option<u16>>>,
@@ -109,6 +111,7 @@ impl Relay {
         Ok(Self {
             net,
             rln: config.rln.clone().map(|rln| Rln::start(rln, clock.clone())).transpose()?,
+            listens: !config.bind.is_empty(),
             clock,
             cluster: config.cluster,
             shard_count: config.shard_count,

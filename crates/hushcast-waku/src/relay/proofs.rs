@@ -32,6 +32,8 @@ impl Relay {
     }
 
     fn refuse(&self, fault: ProofFault) -> Verdict {
+        // A node that hears only from the peers it chose is more likely to have an old list than they are to lie.
+        let fault = if fault == ProofFault::UnknownRoot && !self.listens { ProofFault::DoubtfulRoot } else { fault };
         self.count(fault);
         if matches!(fault, ProofFault::Busy | ProofFault::DoubtfulRoot) {
             // It may have been a good message, and the router will not show it again.

@@ -172,9 +172,18 @@ async fn changes_to_the_list_are_followed_and_a_broken_one_changes_nothing() {
     let bobs = start(enforcing(light(), member(list.settings(), &bob))).await;
     assert_eq!(bobs.rln().unwrap().prove(&mut message(0, 100), 0).await, Err(RlnError::NotMember));
 
+    let dials_only = enforcing(Config::new(CLUSTER, SHARDS), old_copy.settings());
+    let (outdated, _) = join(dials_only, &line.relay.addresses()[0]).await;
+    until(&line.relay, outdated.peer_id(), |peer| peer.mesh.contains(&0)).await;
+    let mut overheard = outdated.subscribe();
+
     list.write(&[&alice, &bob]);
     status(&bobs, |status| status.limit == Some(9)).await;
     line.passes(proven(&bobs, 1, 0).await).await;
+    // It is told to ask a store, and does not blame the relay.
+    assert_eq!(soon(overheard.recv()).await, Some(Delivery::Missed(1)));
+    assert_eq!(metric(&outdated, "waku_relay_rejected_total"), 0);
+    drop(outdated);
     line.passes(proven(&alices, 2, 0).await).await;
 
     fs::write(list.path(), "not a member").unwrap();

@@ -8,6 +8,7 @@ mod light;
 mod named;
 mod peers;
 mod publish;
+mod quota;
 mod report;
 mod seen;
 mod stores;
@@ -29,6 +30,7 @@ pub(crate) use self::fetch::query;
 use self::light::Light;
 pub(crate) use self::publish::publish;
 use self::publish::{Absence, Landing, Outgoing};
+use self::quota::{Loan, Proving};
 use self::seen::Seen;
 use self::stores::Stores;
 use self::unopened::Unopened;
@@ -52,6 +54,9 @@ pub(crate) enum News {
     Landed(Vec<Landing>),
     /// How many milliseconds ahead a peer's clock is, if it has a say in ours.
     Time(PeerId, Option<i64>),
+    /// The RLN group has changed, or whether it can be read.
+    Group,
+    Loan(Loan),
 }
 
 pub(crate) fn millis(message: &WakuMessage) -> Timestamp {
@@ -73,7 +78,7 @@ pub(crate) struct Carrier {
     options: Options,
     runtime: Handle,
     remembered: Remembered,
-    /// The home has changed networks, so the node is started again after the commit.
+    /// The home has changed networks or RLN groups, so the node is started again after the commit.
     moving: bool,
     pub(crate) clock: Clock,
 
@@ -90,6 +95,7 @@ pub(crate) struct Carrier {
     reports: mpsc::Sender<News>,
     publisher: mpsc::Sender<Vec<Outgoing>>,
     sealed: Vec<Outgoing>,
+    proving: Proving,
     /// The named topics that this node relays for its own channels, and those that it is to after the commit.
     joined: BTreeSet<Topic>,
     to_join: Option<BTreeSet<Topic>>,
@@ -120,7 +126,8 @@ impl Carrier {
         runtime: Handle,
     ) -> Result<Self, Error> {
         let mut remembered = peers::recall(db, &options)?;
-        let node = peers::start_node(&mut remembered, directory.as_ref(), &options, &runtime).await?;
+        let proving = Proving::new();
+        let node = peers::start_node(&mut remembered, (db, directory.as_ref()), &proving, &options, &runtime).await?;
         db.remember(&remembered)?;
         let (reports, news) = mpsc::channel(8);
         let mut carrier = Self {
@@ -139,6 +146,7 @@ impl Carrier {
             reports,
             publisher: mpsc::channel(1).0,
             sealed: Vec::new(),
+            proving,
             joined: BTreeSet::new(),
             to_join: None,
             peers_changed: true,
@@ -171,6 +179,7 @@ impl Carrier {
         self.seen = Seen::default();
         self.to_join = Some(BTreeSet::new());
         self.sealed.clear();
+        self.proving.connect(&self.node);
         self.light = None;
         (self.live, self.told, self.caught_up_at) = (None, Network::default(), None);
         self.follow_peers();
@@ -228,6 +237,7 @@ impl Carrier {
         tokio::select! {
             Some(news) = self.news.recv() => news,
             Ok(()) = self.peer_changes.changed() => News::Peers,
+            Some(news) = self.proving.news() => news,
             Some(Some(delivery)) = live => News::Live(delivery),
         }
     }
@@ -258,6 +268,8 @@ impl Carrier {
                 }
             }
             News::Time(peer, ahead) => self.handle_time(peer, ahead),
+            News::Group => self.log_group(),
+            News::Loan(loan) => self.lend(loan, engine),
         }
         Ok(())
     }
@@ -323,6 +335,7 @@ impl Carrier {
 
         let mut cx = Context { storage: db, rng: &mut rand::rng(), now: self.clock.now() };
         engine.handle_network(&mut cx, self.told);
+        engine.handle_quota(self.quota());
         if !engine.is_empty() && std::mem::take(&mut self.peers_changed) {
             engine.handle_meshes(self.meshes());
         }
@@ -365,7 +378,8 @@ impl Carrier {
     }
 
     /// The transaction has committed, so its envelopes may leave.
-    pub(crate) async fn release(&mut self) -> Result<(), Error> {
+    pub(crate) async fn release(&mut self, db: &Db) -> Result<(), Error> {
+        self.proving.release(&self.node);
         if let Some(wanted) = self.to_join.take() {
             self.join_meshes(wanted).await;
         }
@@ -374,8 +388,9 @@ impl Carrier {
             self.publisher.send(std::mem::take(&mut self.sealed)).await.map_err(|_| Error::Closed)?;
         }
         if std::mem::take(&mut self.moving) {
+            let home = (db, self.directory.as_ref());
             self.node =
-                peers::start_node(&mut self.remembered, self.directory.as_ref(), &self.options, &self.runtime).await?;
+                peers::start_node(&mut self.remembered, home, &self.proving, &self.options, &self.runtime).await?;
             self.nodes.send_replace(self.node.clone());
             self.connect();
         }

@@ -8,6 +8,7 @@ use hushcast_waku::{AddressError, Config, Multiaddr, Node, NodeKey, PeerId, Pres
 use tokio::runtime::Handle;
 
 use super::Carrier;
+use super::quota::{self, Proving};
 use crate::db::{Db, Remembered, Stored};
 use crate::directory::Directory;
 use crate::discovery::Search;
@@ -41,6 +42,8 @@ pub(super) fn recall(db: &Db, options: &Options) -> Result<Remembered, Error> {
         addresses: Vec::new(),
         light: false,
         search: None,
+        rln: None,
+        credential: None,
     });
     let preset = options.discovery.as_ref().and_then(|discovery| discovery.preset);
     let usual = preset.map_or((remembered.cluster, remembered.shard_count), |it| (it.cluster, it.shard_count));
@@ -54,6 +57,7 @@ pub(super) fn recall(db: &Db, options: &Options) -> Result<Remembered, Error> {
         Some(discovery) => Search::new(discovery),
         None => remembered.search.map(Search::within_this_build),
     };
+    quota::recall(&mut remembered, options)?;
     remembered.light = options.light || remembered.light && options.serve.is_none();
     if remembered.light {
         remembered.addresses.clear();
@@ -98,7 +102,8 @@ impl Remembered {
 /// Starts the node on the caller's runtime, where it goes on while the home's thread waits for the disk.
 pub(super) async fn start_node(
     remembered: &mut Remembered,
-    directory: Option<&Directory>,
+    (db, directory): (&Db, Option<&Directory>),
+    proving: &Proving,
     options: &Options,
     runtime: &Handle,
 ) -> Result<Node, Error> {
@@ -114,6 +119,7 @@ pub(super) async fn start_node(
     if let Some(preset) = Preset::of(cluster, shard_count) {
         config.max_message_size = preset.max_message_size;
     }
+    config.rln = proving.config(remembered, options)?;
     config.serve_lightpush = reachable;
     config.filter_server = config.filter_server.filter(|_| reachable);
     if remembered.light {
@@ -148,6 +154,10 @@ pub(super) async fn start_node(
     config.peers = parsed(&remembered.peers).collect();
 
     let node = runtime.spawn(Node::start(config)).await.map_err(|_| Error::Closed)?.map_err(Error::node)?;
+    if let Err(error) = quota::await_group(&node, remembered, db, options.serve.is_some()).await {
+        let _runtime_gone = runtime.spawn(async move { node.shutdown().await }).await;
+        return Err(error);
+    }
     if reachable {
         remembered.addresses = node.addresses().iter().map(Multiaddr::to_string).collect();
     }
@@ -229,6 +239,7 @@ impl Carrier {
             cluster: self.remembered.cluster,
             shard_count: self.remembered.shard_count,
             addresses: addresses.map(|address| address.to_vec()).collect(),
+            rln: self.remembered.rln.as_ref().map(|settings| settings.terms()),
         }
     }
 }

@@ -30,6 +30,8 @@ pub(super) struct Outgoing {
     pub(super) named: Option<String>,
     pub(super) hash: MessageHash,
     pub(super) message: WakuMessage,
+    /// Under RLN, what to prove it with.
+    pub(super) message_id: Option<u16>,
 }
 
 /// What the stores that were asked did about an envelope that none of them showed.
@@ -50,7 +52,7 @@ impl Carrier {
     /// Puts envelopes in Waku messages, and records them as seen in the transaction that sealed them.
     pub(super) fn seal_for_waku(&mut self, envelopes: Vec<Publish>, db: &Db) -> Stored<()> {
         let slot = NANOS / envelopes.len().clamp(1, NANOS as usize) as i64;
-        for (order, Publish { ticket, destination, timestamp, payload }) in (0..).zip(envelopes) {
+        for (order, Publish { ticket, destination, timestamp, payload, message_id }) in (0..).zip(envelopes) {
             let Remembered { cluster, shard_count, .. } = self.remembered;
             let (content_topic, shard, named) = match &destination {
                 Destination::Shard(topic) => (topic.content_topic(), topic.shard(shard_count), None),
@@ -77,7 +79,7 @@ impl Carrier {
                 // Stores know that it is ours in any case, since it is read back from them.
                 db.keep_seen(&hash, timestamp)?;
             }
-            self.sealed.push(Outgoing { ticket, shard, named, hash, message });
+            self.sealed.push(Outgoing { ticket, shard, named, hash, message, message_id });
         }
         Ok(())
     }
@@ -90,8 +92,13 @@ pub(super) async fn run(node: Node, mut queue: mpsc::Receiver<Vec<Outgoing>>, ne
         let to_confirm = to_confirm;
         while let Some(batch) = queue.recv().await {
             let (mut taken, mut failed) = (Vec::new(), Vec::new());
-            for Outgoing { ticket, shard, named, hash, message } in batch {
+            for Outgoing { ticket, shard, named, hash, mut message, message_id } in batch {
+                let proven = match node.rln().zip(message_id) {
+                    Some((rln, id)) => rln.prove(&mut message, id).await,
+                    None => Ok(()),
+                };
                 let published = match named {
+                    _ if proven.inspect_err(|error| tracing::debug!(%error, "not proven")).is_err() => false,
                     Some(topic) => node.publish_named(&topic, message).await.is_ok(),
                     None => publish(&node, shard, message).await,
                 };

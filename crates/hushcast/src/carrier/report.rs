@@ -67,9 +67,13 @@ impl Carrier {
             }
             (Reach::Relay, _) if !self.expects_peers() => return None,
             (Reach::Relay, _) => "no connected peer keeps a store; name one with `hushcast peers add`".into(),
+            (Reach::Store, Some(Absence::NotKept(store))) if self.remembered.rln.is_some() => format!(
+                "the store {store} answers but does not keep our envelopes; check that its RLN group and epoch are \
+                 this home's, and this machine's clock"
+            ),
             (Reach::Store, Some(Absence::NotKept(store))) => format!(
                 "the store {store} answers but does not keep our envelopes; stores refuse a timestamp more than 20 s from \
-                 their own, so check this machine's clock, then run `hushcast doctor`"
+                 their own, and some networks need RLN proofs; check this machine's clock, then run `hushcast doctor`"
             ),
             (Reach::Store, Some(Absence::NoAnswer)) => "no store answers; run `hushcast doctor`".into(),
             (Reach::Store, None) => return None,
@@ -151,6 +155,8 @@ impl Carrier {
             clock_correction: self.clock.correction,
             catching_up: self.stores.progress(),
             obstacle: self.obstacle(),
+            rln: None,
+            credential: self.credential_line(),
             peers: peers.collect(),
             channels,
             joining,

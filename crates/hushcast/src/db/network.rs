@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Db, Stored, decode, encode};
 use crate::discovery::Search;
+use crate::rln;
 
 /// Beyond one store's progress, for the others that are a little behind it.
 const SEEN_KEPT_FOR: Timestamp = 10 * 60 * 1000;
@@ -25,6 +26,8 @@ pub(crate) struct Remembered {
     pub(crate) addresses: Vec<String>,
     pub(crate) light: bool,
     pub(crate) search: Option<Search>,
+    pub(crate) rln: Option<rln::Settings>,
+    pub(crate) credential: Option<rln::Kept>,
 }
 
 impl Db {

@@ -92,6 +92,7 @@ impl Worker {
                 let rendezvous = invite.rendezvous();
                 let network = (rendezvous.cluster, rendezvous.shard_count);
                 self.carrier.check_network(network, self.engine.is_empty())?;
+                self.carrier.check_may_join(rendezvous.rln, self.engine.is_empty())?;
                 self.with_engine(|engine, cx| engine.join(cx, invite, options))?;
                 let addresses = rendezvous.addresses.iter().filter_map(|bytes| Multiaddr::try_from(bytes.clone()).ok());
                 self.carrier.add_peers(
@@ -179,6 +180,7 @@ impl Worker {
                 self.carrier.add_peers(&self.db, network, vec![address]).map(|()| DONE)?
             }
             Request::RemovePeer { peer } => self.carrier.remove_peer(&self.db, peer).map(|()| DONE)?,
+            Request::Rln(change) => self.carrier.change_rln(change, &mut self.engine, &self.db).map(|()| DONE)?,
             Request::Backup { path } => Step::BackUp(path.clone()),
             Request::StepAside => {
                 self.stepping_aside = !self.carrier.is_serving();
@@ -197,7 +199,10 @@ impl Worker {
     fn status(&self) -> Result<Status, Error> {
         let channels = self.engine.channels().iter().map(|name| self.engine.status(name)).collect::<Result<_, _>>()?;
         let mut status = self.carrier.status(self.engine.fingerprint(), channels, self.engine.joining());
-        status.obstacle = self.failure.as_ref().map(|(error, _)| error.to_string()).or(status.obstacle);
+        status.rln = self.carrier.rln_report(&self.engine);
+        let quota = status.rln.as_ref().filter(|_| !self.engine.is_empty());
+        let quota = quota.and_then(|rln| rln.obstacle(self.carrier.clock.now().wall));
+        status.obstacle = self.failure.as_ref().map(|(error, _)| error.to_string()).or(quota).or(status.obstacle);
         Ok(status)
     }
 }

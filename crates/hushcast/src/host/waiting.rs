@@ -83,6 +83,11 @@ impl Worker {
         if !done && self.carrier.is_alone() {
             return Err(Error::Unreachable(self.carrier.obstacle().unwrap_or_default()));
         }
+        // A flush that has nothing to send only waits to catch up.
+        let sends = !(done || matches!(condition, Condition::Flushed) && self.engine.is_flushed());
+        if let Some(cause) = self.carrier.barred_for_now().filter(|_| sends) {
+            return Err(Error::Unreachable(cause));
+        }
         Ok(done.then_some(Reply::Done))
     }
 

@@ -23,6 +23,8 @@ const BATCH_CALLS: usize = 4096;
 const BATCH_BYTES: usize = 8 << 20;
 /// How long an exiting process goes on sending what is due.
 const PARTING: Duration = Duration::from_millis(1500);
+/// And how much longer, where each envelope needs a proof.
+const PROVING: Duration = Duration::from_secs(3);
 const PRUNE_INTERVAL: Duration = Duration::from_secs(3600);
 /// After a failed transaction, as on a full disk.
 const RETRY: Duration = Duration::from_millis(500);
@@ -53,10 +55,14 @@ impl Worker {
         let mut db = Db::open(directory.as_ref().map(Directory::database).as_deref())?;
         db.begin(0)?;
         let carrier = Carrier::start(&db, directory, options, runtime).await?;
-        let engine = Engine::open(&mut Context { storage: &mut db, rng: &mut rand::rng(), now: carrier.clock.now() })?;
+        let mut engine =
+            Engine::open(&mut Context { storage: &mut db, rng: &mut rand::rng(), now: carrier.clock.now() })?;
         let since_pruned = Duration::from_millis(carrier.clock.now().wall.abs_diff(db.pruned_at()?));
         let restored = db.is_restored()?;
         let grants = watch::Sender::new(db.grants()?);
+        if restored {
+            engine.skip_epoch();
+        }
         db.commit()?;
         Ok(Self {
             db,
@@ -88,7 +94,8 @@ impl Worker {
             let wake = retry.or(self.wake).into_iter().chain(parting).min().unwrap_or(self.prune_at);
             tokio::select! {
                 _ = &mut stop, if parting.is_none() => {
-                    parting = Some(Instant::now() + PARTING);
+                    let proving = self.engine.quota(0).map_or(Duration::ZERO, |_| PROVING);
+                    parting = Some(Instant::now() + PARTING + proving);
                     self.engine.hurry();
                 }
                 Some(call) = queue.recv(), if parting.is_none() => calls.push(call),
@@ -119,7 +126,7 @@ impl Worker {
         let mut calls = calls.into_iter();
         match self.transact(&mut calls, news) {
             Ok(()) => {
-                self.carrier.release().await?;
+                self.carrier.release(&self.db).await?;
                 self.answer_waiters();
                 for (answer, path) in std::mem::take(&mut self.backups) {
                     let _ = answer.send(self.db.back_up(&path).map(|()| Reply::Done));
@@ -182,6 +189,9 @@ impl Worker {
         self.db.roll_back();
         self.engine =
             Engine::open(&mut Context { storage: &mut self.db, rng: &mut rand::rng(), now: self.carrier.clock.now() })?;
+        if self.db.is_restored()? {
+            self.engine.skip_epoch();
+        }
         self.carrier.start_over(&self.db)?;
         for waiter in self.waiters.extract_if(.., |waiter| waiter.needs_writes()) {
             self.answers.push((waiter.answer, Err(error.clone().into())));
