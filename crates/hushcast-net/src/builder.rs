@@ -67,6 +67,8 @@ pub struct Builder {
     hooks: Hooks,
     commands: mpsc::Receiver<Command>,
     peers: watch::Sender<Peers>,
+    #[cfg(feature = "kad")]
+    kademlia: Option<crate::StreamProtocol>,
 }
 
 impl Builder {
@@ -104,7 +106,16 @@ impl Builder {
             admit: Box::new(|_| future::ok(()).boxed()),
             validate: Box::new(|_, _, _| Verdict::Forward.into()),
         };
-        Ok(Self { config, bound, net, hooks, commands, peers })
+        Ok(Self {
+            config,
+            bound,
+            net,
+            hooks,
+            commands,
+            peers,
+            #[cfg(feature = "kad")]
+            kademlia: None,
+        })
     }
 
     /// The handle of the swarm to be.
@@ -115,6 +126,13 @@ impl Builder {
     /// Serves a protocol, and lists it to peers.
     pub fn serve(&mut self, service: Service) {
         self.hooks.services.push(service);
+    }
+
+    /// Runs Kademlia under `protocol` with the admitted peers that do so too, and stays connected to
+    /// the routing table. Nodes and keys are placed by the SHA-256 of their bytes.
+    #[cfg(feature = "kad")]
+    pub fn find_neighbours(&mut self, protocol: crate::StreamProtocol) {
+        self.kademlia = Some(protocol);
     }
 
     /// Whether a protocol has been given to [`Self::serve`].
@@ -173,6 +191,11 @@ impl Builder {
         let served = self.hooks.services.iter().map(|service| service.protocol().clone());
         let served = self.net.0.protocols.get_or_init(|| served.collect());
         let metrics = &self.net.0.commons.metrics;
+        #[cfg(feature = "kad")]
+        let kademlia =
+            self.kademlia.clone().map(|protocol| crate::kademlia::Kademlia::new(self.net.peer_id(), protocol));
+        #[cfg(not(feature = "kad"))]
+        let kademlia = None;
         let behaviour = Behaviour {
             limits: connection_limits::Behaviour::new(limits),
             addresses: AddressLimit::new(self.config.limits.connections_per_address),
@@ -180,6 +203,7 @@ impl Builder {
             streams: Streams::new(served.clone()),
             identify: identify::Behaviour::new(identify),
             ping: ping::Behaviour::new(ping),
+            kademlia: kademlia.into(),
         };
         let transport = transport::build(&key, self.config.certificate.as_ref(), metrics.clone())
             .map_err(|error| StartError::Settings(error.to_string()))?;

@@ -49,14 +49,30 @@ pub(crate) struct Behaviour {
     pub streams: Streams,
     pub identify: identify::Behaviour,
     pub ping: ping::Behaviour,
+    pub kademlia: Kademlia,
 }
 
+#[cfg(feature = "kad")]
+type Kademlia = crate::kademlia::Optional;
+#[cfg(not(feature = "kad"))]
+type Kademlia = libp2p::swarm::behaviour::toggle::Toggle<libp2p::swarm::dummy::Behaviour>;
+
 pub(crate) enum Command {
-    Publish { topic: String, data: Vec<u8>, reply: oneshot::Sender<Result<(Publication, Pressure), PublishError>> },
-    Dial { peer: PeerId, addresses: Vec<Multiaddr>, reply: DialReply },
+    Publish {
+        topic: String,
+        data: Vec<u8>,
+        reply: oneshot::Sender<Result<(Publication, Pressure), PublishError>>,
+    },
+    Dial {
+        peer: PeerId,
+        addresses: Vec<Multiaddr>,
+        reply: DialReply,
+    },
     Subscribe(String, Box<TopicScoreParams>),
     Unsubscribe(String),
     Close(ConnectionId),
+    #[cfg(feature = "kad")]
+    LookUp(Vec<u8>),
 }
 
 type DialReply = oneshot::Sender<Result<(), String>>;
@@ -182,6 +198,12 @@ impl Driver {
             Command::Subscribe(topic, scoring) => self.gossip().subscribe(topic, *scoring),
             Command::Unsubscribe(topic) => self.gossip().unsubscribe(topic),
             Command::Close(connection) => self.close(connection, None),
+            #[cfg(feature = "kad")]
+            Command::LookUp(key) => {
+                if let Some(kademlia) = self.swarm.behaviour_mut().kademlia.as_mut() {
+                    kademlia.look_up(key);
+                }
+            }
         }
     }
 
@@ -239,6 +261,10 @@ impl Driver {
                 }
             }
             BehaviourEvent::Identify(identify::Event::Received { connection_id, info, .. }) => {
+                #[cfg(feature = "kad")]
+                if self.swarm.behaviour().kademlia.as_ref().is_some_and(|it| it.is_among(&info.protocols)) {
+                    self.gossip().leave_to_mesh(connection_id);
+                }
                 let identity =
                     Identity { agent: info.agent_version, protocols: info.protocols, addresses: info.listen_addrs };
                 self.table.identified(connection_id, identity);
@@ -335,6 +361,10 @@ impl Driver {
     fn announce_peers(&mut self) {
         self.peers_changed = false;
         let snapshot = self.table.snapshot(&self.swarm.behaviour().gossip);
+        #[cfg(feature = "kad")]
+        for spare in self.swarm.behaviour_mut().kademlia.as_mut().map_or_else(Vec::new, |it| it.follow(&snapshot)) {
+            self.close(spare, None);
+        }
         let crowd = snapshot.len().checked_sub(FEW_PEERS);
         self.next_announcement = crowd.map(|crowd| Instant::now() + ANNOUNCEMENT_PAUSE * crowd as u32);
         if *self.peers.borrow() != snapshot {

@@ -85,6 +85,12 @@ impl Net {
         outcome.await.unwrap_or_else(|_| Err("the node has shut down".to_owned()))
     }
 
+    /// Has Kademlia connect to the nodes nearest to `key`, unless the swarm is too busy just now.
+    #[cfg(feature = "kad")]
+    pub fn look_up(&self, key: Vec<u8>) {
+        let _busy = self.0.commands.try_send(Command::LookUp(key));
+    }
+
     /// Stops dialling a wanted peer and hangs up on it. It may still dial in.
     pub fn remove_peer(&self, peer: PeerId) {
         self.0.wanted.send_if_modified(|wanted| wanted.remove(&peer).is_some());

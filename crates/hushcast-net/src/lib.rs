@@ -2,7 +2,8 @@
 //!
 //! The swarm speaks TCP, WebSocket, DNS, Noise, yamux, mplex, identify, ping and gossipsub, and keeps
 //! the peers it is told to want connected. Every other protocol is an async function over a
-//! [`Stream`]: served through a [`Service`], and called through the [`Link`] to a peer.
+//! [`Stream`]: served through a [`Service`], and called through the [`Link`] to a peer. With the
+//! `kad` feature, it can also find neighbours through Kademlia.
 //!
 //! The swarm's task never waits for a consumer. Where gossip arrives faster than it can be passed
 //! on, the stream it arrives on is briefly left unread, so queues stay bounded in bytes.
@@ -14,6 +15,8 @@ mod driver;
 mod frame;
 mod gossip;
 mod handle;
+#[cfg(feature = "kad")]
+mod kademlia;
 mod key;
 mod limits;
 mod link;

@@ -62,7 +62,15 @@ impl Drop for Running {
 
 impl Node {
     /// Opens the store and listens. Peers are dialled in the background.
-    pub async fn start(mut config: Config) -> Result<Self, StartError> {
+    pub async fn start(config: Config) -> Result<Self, StartError> {
+        Ok(Self::start_with(config, |_| ()).await?.0)
+    }
+
+    /// As [`start`](Self::start), after `extend` has added protocols of its own to the swarm.
+    pub async fn start_with<T>(
+        mut config: Config,
+        extend: impl FnOnce(&mut Builder) -> T,
+    ) -> Result<(Self, T), StartError> {
         config.shards.sort_unstable();
         config.shards.dedup();
         check(&config).map_err(StartError::Settings)?;
@@ -106,9 +114,11 @@ impl Node {
         let receiver = relay.clone();
         builder.validate(move |source, topic, data| receiver.receive(source, topic, data));
         let discovery = Discovery::install(&mut builder, &config).await?;
+        let extension = extend(&mut builder);
         let net = builder.start()?;
         tokio::spawn(filter_client.clone().run());
-        Ok(Self(Arc::new(Running { relay, filter_client, discovery, peers: peer::watch(&net, config.cluster) })))
+        let running = Running { relay, filter_client, discovery, peers: peer::watch(&net, config.cluster) };
+        Ok((Self(Arc::new(running)), extension))
     }
 
     /// Lets published messages reach the peers, closes connections and ports, and writes out the

@@ -236,6 +236,15 @@ impl Gossip {
         Ok(MeteredHandler::new(handler, flow))
     }
 
+    /// For a peer that has many other neighbours, and so no need to be sent everything.
+    #[cfg(feature = "kad")]
+    pub(crate) fn leave_to_mesh(&mut self, connection: ConnectionId) {
+        if let Some(member) = self.members.get_mut(&connection).filter(|member| member.direct) {
+            member.direct = false;
+            self.router.remove_explicit_peer(&member.alias);
+        }
+    }
+
     fn forwards(&self, member: &Member, topic: &TopicHash) -> bool {
         member.topics.contains(topic)
             && (member.direct || self.router.mesh_peers(topic).any(|alias| *alias == member.alias))
