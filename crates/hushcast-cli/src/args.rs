@@ -6,7 +6,7 @@ use std::time::Duration;
 use clap::{Parser, Subcommand};
 use tracing_subscriber::filter::Targets;
 
-use crate::commands::{alerts, backup, channel, doctor, invite, peers, privacy, report, rln, send, token};
+use crate::commands::{alerts, backup, channel, doctor, invite, peers, privacy, report, rln, send, token, vouch};
 use crate::config::NodeOptions;
 use crate::{demo, listen};
 
@@ -69,6 +69,8 @@ pub enum Command {
     Members(report::Members),
     /// Remove a member from a group, and give the others a new key
     Remove(channel::Remove),
+    /// Have a feed vouch for another, withdraw that, or list its vouches
+    Vouch(vouch::Vouch),
     /// Show the node, the outbox, and what each member has acknowledged
     Status(report::Status),
     /// Send what waits in the outbox, and exit

@@ -6,6 +6,7 @@ mod rln;
 use std::fmt::Display;
 use std::fs;
 use std::net::SocketAddr;
+use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
@@ -75,6 +76,12 @@ pub struct NodeOptions {
     /// Relay the named topics of this many buckets, for channels with --carrier named [default: 16]
     #[arg(long, value_name = "N")]
     volunteer: Option<u32>,
+    /// Carry anyone's feeds on subscription trees, and connect to the other nodes that do
+    #[arg(long)]
+    trees: bool,
+    /// Send at most this many packets of 1 KiB a second on trees [default: 2000]
+    #[arg(long, value_name = "N")]
+    tree_rate: Option<NonZeroU32>,
     /// Take the node's secp256k1 key, in hex, from this file
     #[arg(long, value_name = "FILE")]
     node_key_file: Option<PathBuf>,
@@ -199,6 +206,8 @@ impl NodeOptions {
             shard_count: self.shard_count.or(file.shard_count),
             shard: or(self.shard, file.shard),
             volunteer: self.volunteer.or(file.volunteer),
+            trees: self.trees || file.trees,
+            tree_rate: self.tree_rate.or(file.tree_rate),
             node_key_file: self.node_key_file.or(file.node_key_file),
             retention: or(self.retention, file.retention),
             store_url: self.store_url.or(file.store_url),
@@ -229,6 +238,7 @@ impl NodeOptions {
             discovery: self.discovery(),
             light: self.light,
             rln: self.rln()?,
+            tree_rate: self.tree_rate,
             ..Options::default()
         })
     }
@@ -247,6 +257,7 @@ impl NodeOptions {
             },
             store_url: self.store_url()?,
             store_sync: self.store_sync(),
+            trees: self.trees,
             announce: self.announce.clone(),
             shards: self.shard.clone(),
             volunteer: self.volunteer.unwrap_or(defaults.volunteer),
@@ -272,6 +283,7 @@ impl NodeOptions {
             ("store-url", self.store_url.is_some()),
             ("store-sync", self.store_sync().is_some()),
             ("rln-sponsor", self.rln_sponsor),
+            ("trees", self.trees),
             ("node-key-file", self.node_key_file.is_some()),
         ];
         match of_a_service_node.into_iter().find(|&(_, given)| given && self.light) {

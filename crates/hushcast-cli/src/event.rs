@@ -19,6 +19,7 @@ pub fn to_json(channel: &str, event: &Event) -> Value {
             ("dropped", json!({ "first": first, "last": last, "members": members }))
         }
         Event::Overflow { count } => ("overflow", json!({ "count": count })),
+        Event::Collision { from, packet } => ("collision", json!({ "from": from, "packet": packet })),
         Event::Lowered { buckets, carrier } => ("lowered", json!({ "buckets": buckets, "carrier": carrier })),
         Event::Rejected { from, seq, id, reason } => {
             ("rejected", json!({ "from": from, "seq": seq, "id": id.to_string(), "reason": reason }))
@@ -89,6 +90,11 @@ pub fn to_words(event: &Event) -> String {
         }
         Event::Overflow { count } => {
             format!("overflow: the inbox was full, and let go of {} unread", plural(*count, "event"))
+        }
+        Event::Collision { from, packet } => {
+            format!(
+                "collision: {from} and another poster both sent packet {packet}, so some readers may miss a message"
+            )
         }
         Event::Lowered { buckets, carrier } => {
             format!("lowered: a named topic had no mesh, so the channel now has {buckets} buckets, by {carrier}")

@@ -52,6 +52,7 @@ async fn run(cli: Cli) -> Outcome {
         Command::New(args) => commands::channel::new(&mut session, args).await,
         Command::Set(args) => commands::channel::set(&mut session, args).await,
         Command::Remove(args) => commands::channel::remove(&mut session, args).await,
+        Command::Vouch(args) => commands::vouch::vouch(&mut session, args).await,
         Command::Invite(args) => commands::invite::invite(&mut session, args).await,
         Command::Invites(args) => commands::invite::invites(&mut session, args).await,
         Command::Join(args) => commands::invite::join(&mut session, args).await,

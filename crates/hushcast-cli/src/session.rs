@@ -75,7 +75,9 @@ impl Session {
 
 /// Without `up`, a change reaches the other members only if this command sends it.
 pub async fn spread_change(home: &Home, channel: &str) -> Outcome {
-    let alone = home.channel(channel).await?.members.len() == 1;
+    let channel = home.channel(channel).await?;
+    // A feed's settings are each follower's own.
+    let alone = channel.members.len() == 1 || channel.feed.is_some();
     if !alone && !home.status().await?.serving && !matches!(timeout(ASIDE, home.flush()).await, Ok(Ok(()))) {
         note(format!("the change is saved, but has not reached the network: {}", obstacle(home).await));
     }

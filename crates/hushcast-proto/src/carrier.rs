@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::budget::Budget;
 use crate::ids::{ConversationId, LogId};
 use crate::ranges::Indices;
-use crate::{PlainTopic, Timestamp, Topic};
+use crate::{PlainTopic, Post, Secret, Timestamp, Topic};
 
 /// The window: no more is sealed while this many bytes, or envelopes, await their outcome.
 const WINDOW_BYTES: usize = 2 << 20;
@@ -46,6 +46,8 @@ pub struct Network {
     pub history: History,
     /// This node asks for its own topics only.
     pub light: bool,
+    /// Some node that carries trees is within reach, or this is one.
+    pub trees: bool,
     /// How many milliseconds this machine's clock is known to be fast. A channel made or joined before
     /// that was known began earlier than its record says.
     pub clock_lead: u32,
@@ -63,7 +65,7 @@ impl Network {
 pub struct Ticket(u64);
 
 /// Where an envelope goes.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub enum Destination {
     /// A content topic on its shard.
     Shard(Topic),
@@ -71,6 +73,8 @@ pub enum Destination {
     Named(Topic),
     /// Some Waku app's content topic. What goes there is not sealed.
     Plain(PlainTopic),
+    /// The stream that this Ed25519 seed writes.
+    Tree(Secret),
 }
 
 /// An envelope to publish. Every ticket must get one [`Outcome`].
@@ -124,6 +128,7 @@ pub(crate) struct Carrier {
     pub(crate) paused_until: u64,
     pub(crate) budget: Budget,
     pub(crate) ready: Vec<Publish>,
+    pub(crate) posts: Vec<Post>,
     flights: BTreeMap<Ticket, (usize, Option<Consignment>)>,
     bytes: usize,
     tickets: u64,
@@ -175,9 +180,10 @@ impl Carrier {
     ) -> Ticket {
         self.tickets += 1;
         let ticket = Ticket(self.tickets);
-        let message_id = self.budget.spend(timestamp);
+        let by_waku = !matches!(destination, Destination::Tree(_));
+        let message_id = by_waku.then(|| self.budget.spend(timestamp)).flatten();
         // The first envelope of whatever was admitted has an id. A further copy may not, and is as good as lost.
-        if message_id.is_none() && self.budget.quota.is_some() {
+        if by_waku && message_id.is_none() && self.budget.quota.is_some() {
             return ticket;
         }
         self.bytes += payload.len();

@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 use zeroize::Zeroizing;
 
 use crate::ids::ConversationId;
-use crate::{Secret, Timestamp, codec};
+use crate::{Secret, StreamKey, Timestamp, codec};
 
 const PREFIX: &str = "hush1";
 const VERSION: u8 = 1;
@@ -63,14 +63,35 @@ pub struct RlnTerms {
 /// All that a joiner needs. Whoever holds one can join, so `Debug` leaves the secret out.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Invite {
-    pub(crate) conversation: ConversationId,
     pub(crate) channel: String,
+    pub(crate) rendezvous: Rendezvous,
+    pub(crate) pass: Pass,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Pass {
+    Handshake(HandshakePass),
+    Feed(FeedPass),
+}
+
+/// To a pair or a group, whose owner has to answer.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct HandshakePass {
+    pub(crate) conversation: ConversationId,
     pub(crate) psk: Secret,
     /// The first frame of the handshake, which saves the joiner a round trip.
     pub(crate) opening: Vec<u8>,
     pub(crate) expires: Timestamp,
     pub(crate) buckets: NonZeroU32,
-    pub(crate) rendezvous: Rendezvous,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct FeedPass {
+    pub(crate) key: StreamKey,
+    /// For a poster.
+    pub(crate) seed: Option<Secret>,
+    pub(crate) owner: String,
+    pub(crate) member: Option<String>,
 }
 
 /// Why a code cannot be read.
@@ -121,7 +142,18 @@ impl Invite {
 
     /// Its public name.
     pub fn id(&self) -> InviteId {
-        InviteId::of(&self.psk)
+        match &self.pass {
+            Pass::Handshake(pass) => InviteId::of(&pass.psk),
+            Pass::Feed(pass) => InviteId(crate::secret::prefix(&pass.key.0)),
+        }
+    }
+
+    /// The stream that it leads to, if it is a feed's.
+    pub fn feed(&self) -> Option<StreamKey> {
+        match &self.pass {
+            Pass::Handshake(_) => None,
+            Pass::Feed(pass) => Some(pass.key),
+        }
     }
 
     /// The channel's name in the inviter's home.
@@ -180,16 +212,15 @@ mod tests {
     use super::*;
 
     fn code() -> String {
-        let invite = Invite {
+        let pass = Pass::Handshake(HandshakePass {
             conversation: ConversationId([1; 16]),
-            channel: "ops".into(),
             psk: Secret::from([2; 32]),
             opening: vec![3; 75],
             expires: 1_800_000_000_000,
             buckets: NonZeroU32::MIN,
-            rendezvous: Rendezvous { cluster: 7, shard_count: 8, addresses: vec![vec![4; 50]], rln: None },
-        };
-        invite.code().to_string()
+        });
+        let rendezvous = Rendezvous { cluster: 7, shard_count: 8, addresses: vec![vec![4; 50]], rln: None };
+        Invite { channel: "ops".into(), rendezvous, pass }.code().to_string()
     }
 
     #[test]

@@ -16,6 +16,7 @@ mod conversation;
 mod engine;
 pub mod envelope;
 mod error;
+mod feed;
 mod identity;
 mod ids;
 mod inbox;
@@ -32,6 +33,7 @@ mod rows;
 mod schema;
 mod secret;
 mod storage;
+mod stream;
 pub mod topic;
 mod tradeoff;
 #[cfg(test)]
@@ -48,11 +50,13 @@ pub use engine::{
     Source,
 };
 pub use error::{Error, Refusal};
+pub use feed::{FeedStatus, Followed};
 pub use invite::{Invite, InviteError, InviteId, Rendezvous, RlnTerms};
 pub use message::{Content, Event, Message, MessageId, Severity};
 pub use plain::{NewTopic, PlainTopic, SenderKey};
 pub use schema::Schema;
 pub use secret::{ExchangeKey, Secret};
 pub use storage::{Note, StateRow, Storage, StorageError};
+pub use stream::{CACHED_PACKETS, PACKET_BODY, POST_WINDOW, Post, StreamKey, StreamNews, Streams};
 pub use topic::{Rotation, Topic, TopicCarrier, TopicSettings, Window};
 pub use tradeoff::{Population, Tradeoff};

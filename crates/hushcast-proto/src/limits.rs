@@ -28,3 +28,9 @@ pub const SCHEMAS: usize = 32 << 10;
 pub const CONTENT_TOPIC: usize = 1024;
 /// Bytes in a signed message on a plain topic, which must fit in one Waku message of 150 KiB.
 pub const LETTER: usize = 140 << 10;
+/// Feeds that one feed vouches for.
+pub const VOUCHES: usize = 96;
+/// Steps of vouches that can be followed.
+pub const DEPTH: u8 = 8;
+/// Other feeds that are read through one feed.
+pub const FOLLOWED: usize = 200;

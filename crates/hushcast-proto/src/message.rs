@@ -237,4 +237,11 @@ pub enum Event {
         /// What was wrong with it.
         reason: String,
     },
+    /// Two posters of a feed gave their packets one number. Both are delivered here, but others may get only one.
+    Collision {
+        /// The poster whose packet came second.
+        from: String,
+        /// The number in the stream.
+        packet: u64,
+    },
 }

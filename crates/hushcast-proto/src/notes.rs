@@ -5,7 +5,7 @@ use serde::de::DeserializeOwned;
 
 use crate::rows::read;
 use crate::storage::Stored;
-use crate::{Storage, Timestamp, codec};
+use crate::{Storage, StreamKey, Timestamp, codec};
 
 /// A set of notes, of the channel named in it. Homes store the position of a variant, so new ones go last.
 #[derive(Clone, Copy, Serialize)]
@@ -22,6 +22,12 @@ pub(crate) enum Book<'a> {
     Senders(&'a str),
     /// By number and id: one such sender's messages that wait for earlier ones.
     Held(&'a str, &'a [u8; 32]),
+    /// By number: the digests of a stream's packets.
+    Packets(&'a str, StreamKey),
+    /// By branch and number: its messages that wait for earlier ones.
+    Waiting(&'a str, StreamKey),
+    /// By branch, number and place: the parts of its long messages.
+    Parts(&'a str, StreamKey),
 }
 
 impl Book<'_> {

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::ids::{ChannelId, ConversationId, LogId, MemberId};
 use crate::storage::Stored;
-use crate::{InviteId, Storage, StorageError, codec};
+use crate::{InviteId, Storage, StorageError, StreamKey, codec};
 
 /// The key of a row of state. Homes store the position of a variant, so new ones go last.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -23,6 +23,8 @@ pub(crate) enum Key {
     Log(ConversationId, LogId),
     Plain(u64),
     Ledger,
+    Feed(u64),
+    FeedSource(u64, StreamKey),
 }
 
 impl Key {

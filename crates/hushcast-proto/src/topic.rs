@@ -171,6 +171,8 @@ pub enum TopicCarrier {
     Shard,
     /// A pubsub topic with a mesh of its own, among members and the relays that volunteer for it.
     Named,
+    /// A subscription tree, which reaches even a single subscriber. Pairs and feeds only.
+    Tree,
 }
 
 impl fmt::Display for TopicCarrier {
@@ -178,6 +180,7 @@ impl fmt::Display for TopicCarrier {
         f.pad(match self {
             Self::Shard => "shard",
             Self::Named => "named",
+            Self::Tree => "tree",
         })
     }
 }

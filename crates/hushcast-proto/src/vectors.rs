@@ -66,8 +66,8 @@ fn the_published_vectors_hold() {
     inviter.read(&request).unwrap();
     let rendezvous =
         Rendezvous { cluster: 18515, shard_count: 8, addresses: vec![vec![4, 192, 0, 2, 1, 6, 0xea, 0x60]], rln: None };
-    let invite =
-        Invite { conversation, channel: "ops".into(), psk: secret(7), opening, expires: time, buckets: p, rendezvous };
+    let pass = crate::invite::HandshakePass { conversation, psk: secret(7), opening, expires: time, buckets: p };
+    let invite = Invite { channel: "ops".into(), rendezvous, pass: crate::invite::Pass::Handshake(pass) };
     text("invite", &invite.code());
     text("handshake.request", &hex(&request));
     text("handshake.answer", &hex(&inviter.write(&[]).unwrap()));

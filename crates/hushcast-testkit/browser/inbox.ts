@@ -69,6 +69,7 @@ await log.getByText("clearing old snapshots").waitFor();
 assert.equal(hushcast(writer, "listen", "ops", "--count", "5").match(/clearing old snapshots/g)?.length, 1);
 
 await page.getByText(/One of 16 topics/).waitFor();
+await page.locator("#trees li", { hasText: "news" }).getByText("root").waitFor();
 await page.locator("#stores").getByText(/back/).first().waitFor();
 for (const [name, colorScheme, width, height] of [
   ["phone", "dark", 375, 812],

@@ -13,9 +13,10 @@ const DATABASE: &str = "home.db";
 const ARCHIVE: &str = "archive.db";
 const PEERS: &str = "peers";
 pub(crate) const SOCKET: &str = "socket";
+const TREE_CACHE: &str = "tree-cache";
 const LOCKS: &str = "locks";
 /// A folder that holds nothing else is ours to close to other users.
-const OWN_NAMES: [&str; 6] = [DATABASE, ARCHIVE, PEERS, SOCKET, LOCKS, "hushcast.toml"];
+const OWN_NAMES: [&str; 7] = [DATABASE, ARCHIVE, PEERS, TREE_CACHE, SOCKET, LOCKS, "hushcast.toml"];
 
 #[derive(Clone)]
 pub(crate) struct Directory {
@@ -65,6 +66,10 @@ impl Directory {
 
     pub(crate) fn peers(&self) -> PathBuf {
         self.path.join(PEERS)
+    }
+
+    pub(crate) fn tree_cache(&self) -> PathBuf {
+        self.path.join(TREE_CACHE)
     }
 
     /// The right to open the database and to serve the socket.

@@ -91,6 +91,12 @@ impl Home {
         reply!(self.call(Request::Invite { channel: channel.into(), options }).await?, Invite).map(|invite| *invite)
     }
 
+    /// Has a feed that this home writes vouch for another, or withdraws that. See [`Invite::feed`] for the
+    /// key, and [`Change::depth`] for following vouches.
+    pub async fn vouch(&self, channel: &str, key: crate::StreamKey, vouched: bool) -> Result<(), Error> {
+        self.perform(Request::Vouch { channel: channel.into(), key, vouched }).await
+    }
+
     /// The invites that can still be used.
     pub async fn invites(&self) -> Result<Vec<InviteStatus>, Error> {
         reply!(self.call(Request::Invites).await?, Invites)

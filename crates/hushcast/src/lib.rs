@@ -31,6 +31,7 @@ mod request;
 mod rln;
 mod socket;
 mod status;
+mod trees;
 
 pub use access::{Grant, Grants, Scope, Token};
 pub use backup::restore;
@@ -41,10 +42,11 @@ pub use doctor::{Diagnosis, Pruning, StoreReport};
 pub use error::{Error, ErrorKind};
 pub use home::Home;
 pub use hushcast_proto::{
-    Alert, Change, ChannelStatus, Content, Error as ChannelError, Event, Expect, Expectation, Firing, Invite,
-    InviteError, InviteId, InviteOptions, InviteStatus, JoinOptions, Kind, MemberStatus, Message, MessageId,
-    NewChannel, NewTopic, Once, PlainTopic, Population, Progress, QuotaStatus, Receipt, Refusal, Role, Rotation,
-    Schema, Secret, SenderKey, Severity, Timestamp, TopicCarrier, TopicSettings, Tradeoff, Window, limits, noise,
+    Alert, Change, ChannelStatus, Content, Error as ChannelError, Event, Expect, Expectation, FeedStatus, Firing,
+    Followed, Invite, InviteError, InviteId, InviteOptions, InviteStatus, JoinOptions, Kind, MemberStatus, Message,
+    MessageId, NewChannel, NewTopic, Once, PlainTopic, Population, Progress, QuotaStatus, Receipt, Refusal, Role,
+    Rotation, Schema, Secret, SenderKey, Severity, StreamKey, Timestamp, TopicCarrier, TopicSettings, Tradeoff, Window,
+    limits, noise,
 };
 pub use hushcast_waku::{
     Bootstrap, Certificate, Contract, Credential, KeystoreError, Limits, Multiaddr, NodeKey, PeerId, Preset,
@@ -55,6 +57,7 @@ pub use options::{DEFAULT_CLUSTER, DEFAULT_SHARD_COUNT, DEFAULT_VOLUNTEERED, Opt
 pub use request::Stage;
 pub use rln::{RlnOptions, RlnReport};
 pub use status::{PeerStatus, Status};
+pub use trees::{TreePlace, TreesStatus};
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

@@ -1,5 +1,6 @@
 //! How to open a home.
 
+use std::num::NonZeroU32;
 use std::time::Duration;
 
 use hushcast_waku::{Certificate, Limits, Multiaddr, NodeKey, Retention, StoreUrl, SyncConfig};
@@ -37,6 +38,8 @@ pub struct Options {
     ///
     /// Service nodes learn which topics a light node wants, and so can match the members of a channel.
     pub light: bool,
+    /// The most packets a second that the node sends on subscription trees. By default 2,000.
+    pub tree_rate: Option<NonZeroU32>,
 }
 
 /// What a reachable node offers.
@@ -62,6 +65,8 @@ pub struct Serve {
     pub store_url: Option<StoreUrl>,
     /// Exchange missed envelopes with the connected stores that do so too.
     pub store_sync: Option<SyncConfig>,
+    /// Carry anyone's streams on subscription trees, and find the other nodes that do. Needs the `trees` feature.
+    pub trees: bool,
 }
 
 impl Serve {
@@ -79,6 +84,7 @@ impl Serve {
             store: Some(retention),
             store_url: None,
             store_sync: None,
+            trees: false,
         }
     }
 }

@@ -42,6 +42,11 @@ pub(crate) enum Request {
         channel: String,
         options: InviteOptions,
     },
+    Vouch {
+        channel: String,
+        key: hushcast_proto::StreamKey,
+        vouched: bool,
+    },
     Invites,
     Revoke {
         id: String,
@@ -140,7 +145,7 @@ impl Request {
         match self {
             Self::Create { .. } | Self::Change { .. } | Self::Remove { .. } | Self::Invite { .. } => true,
             Self::Revoke { .. } | Self::Send { .. } | Self::RemovePeer { .. } => true,
-            Self::SendOnce { .. } | Self::Grant { .. } | Self::RevokeGrant { .. } => true,
+            Self::SendOnce { .. } | Self::Grant { .. } | Self::RevokeGrant { .. } | Self::Vouch { .. } => true,
             Self::Locate { .. } | Self::Firing { .. } | Self::Channel { .. } | Self::Grants => false,
             Self::Acknowledge { report, .. } => report.is_some(),
             Self::Invites | Self::Join { .. } | Self::Wait { .. } | Self::Read { .. } | Self::CatchUp { .. } => false,

@@ -36,6 +36,8 @@ pub struct Status {
     pub credential: Option<String>,
     /// The peers that it wants, and those that have come to it.
     pub peers: Vec<PeerStatus>,
+    /// Its part in subscription trees.
+    pub trees: crate::TreesStatus,
     /// Its channels.
     pub channels: Vec<ChannelStatus>,
     /// The channels whose inviters have yet to answer.

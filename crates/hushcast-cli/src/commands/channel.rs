@@ -25,6 +25,8 @@ enum KindArg {
     Group,
     /// Two ends, under a double ratchet
     Pair,
+    /// A public stream that this home signs, on a subscription tree
+    Feed,
     /// Any Waku app's plain content topic, which is public
     Topic,
 }
@@ -35,6 +37,8 @@ enum CarrierArg {
     Shard,
     /// A pubsub topic with a mesh of its own
     Named,
+    /// A subscription tree, through nodes that run with --trees; for pairs
+    Tree,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -74,6 +78,9 @@ struct Settings {
     /// On a topic, hear only these senders, under these names [repeats] [default: anyone]
     #[arg(long, value_name = "NAME=KEY", value_parser = named_sender)]
     allow: Vec<(String, SenderKey)>,
+    /// In a feed, also read the feeds that are up to this many vouches away [default: 0]
+    #[arg(long, value_name = "STEPS")]
+    depth: Option<u8>,
 }
 
 pub fn sender_key(text: &str) -> Result<SenderKey, &'static str> {
@@ -105,11 +112,13 @@ impl TryFrom<Settings> for Change {
         Ok(Self {
             schema: settings.schema.map(read_schema).transpose()?,
             allow: Some(settings.allow).filter(|allowed| !allowed.is_empty()),
+            depth: settings.depth,
             buckets: settings.buckets,
             rotation: settings.rotate,
             carrier: settings.carrier.map(|carrier| match carrier {
                 CarrierArg::Shard => TopicCarrier::Shard,
                 CarrierArg::Named => TopicCarrier::Named,
+                CarrierArg::Tree => TopicCarrier::Tree,
             }),
             gap_wait: settings.gap_wait,
             expect: settings.expect_every.map(|every| (settings.member, expectation(every))),
@@ -120,7 +129,7 @@ impl TryFrom<Settings> for Change {
 
 #[derive(Args)]
 #[command(
-    after_help = "Examples:\n  hushcast new ops\n  hushcast new ops/critical\n  hushcast new direct --kind pair --as laptop\n  hushcast new myapp --kind topic --topic /myapp/1/alerts/critical --schema alert.json"
+    after_help = "Examples:\n  hushcast new ops\n  hushcast new ops/critical\n  hushcast new direct --kind pair --as laptop\n  hushcast new news --kind feed\n  hushcast new myapp --kind topic --topic /myapp/1/alerts/critical --schema alert.json"
 )]
 pub struct New {
     /// Its name; GROUP/NAME adds a channel to a group
@@ -148,6 +157,7 @@ pub async fn new(session: &mut Session, args: New) -> Outcome {
     let kind = match args.kind {
         KindArg::Group => Kind::Group,
         KindArg::Pair => Kind::Pair,
+        KindArg::Feed => Kind::Feed,
         KindArg::Topic => Kind::Topic,
     };
     let topic = args.topic.map(|topic| new_topic(topic, args.shard, args.since));
@@ -158,6 +168,9 @@ pub async fn new(session: &mut Session, args: New) -> Outcome {
     let channel = home.channel(&args.name).await?;
     let words = match channel.name.split_once('/') {
         Some((group, _)) => format!("Made {}, for all the members of {group}.", channel.name),
+        None if kind == Kind::Feed => {
+            format!("Made {0}, which anyone with its code can read. Next: hushcast invite {0}", channel.name)
+        }
         None if kind == Kind::Topic => {
             format!("Made {0}, which anyone can read. Next: hushcast listen {0}", channel.name)
         }

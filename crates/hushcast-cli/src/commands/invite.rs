@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Subcommand, ValueEnum};
-use hushcast::{InviteOptions, InviteStatus, JoinOptions, RlnOptions, Role};
+use hushcast::{Change, InviteOptions, InviteStatus, JoinOptions, RlnOptions, Role, limits};
 use serde_json::{Value, json};
 use tokio::time::timeout;
 use zeroize::Zeroizing;
@@ -37,28 +37,33 @@ pub struct Invite {
     /// The joiner's name in it [default: the joiner's choice]
     #[arg(long = "as", value_name = "MEMBER")]
     member: Option<String>,
-    /// What the joiner may do
-    #[arg(long, default_value = "member")]
-    role: RoleArg,
-    /// How many homes may join with it
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
-    uses: u32,
-    /// How long it works
-    #[arg(long, value_name = "DURATION", default_value = "7d", value_parser = duration)]
-    expires: Duration,
+    /// What the joiner may do [default: member; in a feed, reader]
+    #[arg(long)]
+    role: Option<RoleArg>,
+    /// How many homes may join with it [default: 1]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    uses: Option<u32>,
+    /// How long it works [default: 7d]
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    expires: Option<Duration>,
 }
 
 pub async fn invite(session: &mut Session, args: Invite) -> Outcome {
     let home = session.current_home().await?;
-    let role = if let RoleArg::Reader = args.role { Role::Reader } else { Role::Member };
-    let invite = home
-        .invite(&args.name, InviteOptions { member: args.member, role, uses: args.uses, lifetime: args.expires })
-        .await?;
+    let role = args.role.map(|role| if let RoleArg::Reader = role { Role::Reader } else { Role::Member });
+    let usual = InviteOptions::default();
+    let (uses, lifetime) = (args.uses.unwrap_or(usual.uses), args.expires.unwrap_or(usual.lifetime));
+    let invite = home.invite(&args.name, InviteOptions { member: args.member, role, uses, lifetime }).await?;
+    if invite.feed().is_some() && role == Some(Role::Member) {
+        note("this code holds the feed's secret key for good: it cannot be counted, revoked or made to expire");
+    } else if invite.feed().is_some() && (args.uses.is_some() || args.expires.is_some()) {
+        note("a feed is public, so its code works any number of times and never expires");
+    }
     if invite.rendezvous().addresses.is_empty() {
         note(
             "this invite holds no address, so only a home that already has a peer can use it; run `hushcast up` or `hushcast peers add` first",
         );
-    } else if !home.status().await?.serving {
+    } else if invite.feed().is_none() && !home.status().await?.serving {
         note("a join is answered while this home runs: `hushcast up`, or any of `listen`, `members` and `flush`");
     }
     if let Some(terms) = invite.rendezvous().rln {
@@ -127,6 +132,9 @@ pub struct Join {
     /// What this home calls the channel [default: what the inviter calls it]
     #[arg(long)]
     name: Option<String>,
+    /// In a feed, also read the feeds that are up to this many vouches away [default: 0]
+    #[arg(long, value_name = "STEPS", value_parser = clap::value_parser!(u8).range(..=i64::from(limits::DEPTH)))]
+    depth: Option<u8>,
     /// How long to wait for the inviter; the same command then resumes
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = duration)]
     timeout: Duration,
@@ -138,12 +146,20 @@ pub struct Join {
     rln_rpc: Option<String>,
 }
 
-pub async fn join(session: &mut Session, args: Join) -> Outcome {
-    let mut code = Zeroizing::new(args.code.concat().into_bytes());
+/// A code in one piece or several, or with `-` from standard input.
+pub fn read_code(pieces: &[String]) -> io::Result<Zeroizing<String>> {
+    let mut code = Zeroizing::new(pieces.concat().into_bytes());
     if *code == b"-" {
         io::stdin().take(LONGEST_CODE).read_to_end(&mut code)?;
     }
-    let invite: hushcast::Invite = String::from_utf8_lossy(&code).parse().map_err(Failure::other)?;
+    Ok(Zeroizing::new(String::from_utf8_lossy(&code).into()))
+}
+
+pub async fn join(session: &mut Session, args: Join) -> Outcome {
+    let invite: hushcast::Invite = read_code(&args.code)?.parse().map_err(Failure::other)?;
+    if args.depth.is_some() && invite.feed().is_none() {
+        return Err(Failure::usage("only a feed takes --depth, and this is an invite to a private channel"));
+    }
     let rln = RlnOptions { members: args.rln_members, rpc: rpc_url(args.rln_rpc.as_deref())?, ..RlnOptions::default() };
     let home = session.home_or_new().await?;
     if rln.members.is_some() || rln.rpc.is_some() {
@@ -152,13 +168,19 @@ pub async fn join(session: &mut Session, args: Join) -> Outcome {
     let joining = home.join(&invite, JoinOptions { member: args.member.clone(), name: args.name });
     let Ok(joined) = timeout(args.timeout, joining).await else {
         let cause = home.status().await?.obstacle;
-        let cause = cause.unwrap_or_else(|| "the inviter has not answered; it does so when its home next runs".into());
+        let cause = cause.unwrap_or_else(|| match invite.feed() {
+            Some(_) => "no node has taken this one into the feed's tree; `hushcast status` shows more".into(),
+            None => "the inviter has not answered; it does so when its home next runs".into(),
+        });
         return Err(Failure::unfinished(format!(
             "not joined within {}: {cause}. The same command resumes",
             rough(args.timeout)
         )));
     };
     let channel = home.channel(&joined?).await?;
+    if args.depth.is_some() {
+        home.change(&channel.name, Change { depth: args.depth, ..Change::default() }).await?;
+    }
     if args.member.is_some_and(|wanted| wanted != channel.me) {
         note(format!(
             "this home is called {:?} there: the invite gave that name, or the one asked for is taken",

@@ -9,4 +9,6 @@ pub mod report;
 pub mod rln;
 pub mod send;
 pub mod token;
+pub mod trees;
 pub mod up;
+pub mod vouch;

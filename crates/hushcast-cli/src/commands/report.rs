@@ -6,6 +6,8 @@ use serde_json::{Value, json};
 
 use super::peers::peer_json;
 use super::rln;
+use super::trees::{trees_json, trees_words};
+use super::vouch::{add_feed_json, feed_words};
 use crate::failure::Outcome;
 use crate::output::{ago, printable, rfc3339, rough, table};
 use crate::session::Session;
@@ -21,9 +23,10 @@ pub fn channel_json(channel: &ChannelStatus) -> Value {
         "gap_wait_seconds": channel.gap_wait.as_secs_f64(), "expectations": expectations.collect::<Vec<_>>(),
         "schemas": schemas.collect::<Vec<_>>(),
     });
-    match &channel.plain {
-        Some(plain) => (json["topic"], json["shard"]) = (json!(plain.content_topic), json!(plain.shard)),
-        None => {
+    match (&channel.plain, &channel.feed) {
+        (_, Some(feed)) => add_feed_json(&mut json, feed),
+        (Some(plain), _) => (json["topic"], json["shard"]) = (json!(plain.content_topic), json!(plain.shard)),
+        (None, None) => {
             let topics = channel.topics;
             (json["buckets"], json["rotate"]) = (json!(topics.buckets), json!(topics.rotation.to_string()));
             json["carrier"] = json!(topics.carrier);
@@ -43,9 +46,10 @@ pub fn channel_detail_json(channel: &ChannelStatus) -> Value {
 
 pub fn settings_words(channel: &ChannelStatus) -> String {
     let topics = channel.topics;
-    let mut words = match &channel.plain {
-        Some(plain) => format!("public on {}", plain.content_topic),
-        None => format!("{} buckets, rotate {}, by {}", topics.buckets, topics.rotation, topics.carrier),
+    let mut words = match (&channel.plain, &channel.feed) {
+        (_, Some(feed)) => feed_words(feed),
+        (Some(plain), _) => format!("public on {}", plain.content_topic),
+        (None, None) => format!("{} buckets, rotate {}, by {}", topics.buckets, topics.rotation, topics.carrier),
     };
     words += &format!(", gap wait {}", rough(channel.gap_wait));
     words.extend((!channel.schemas.is_empty()).then_some(", with a schema"));
@@ -116,6 +120,7 @@ pub fn status_json(status: &hushcast::Status) -> Value {
         "cluster": status.cluster, "shard_count": status.shard_count, "clock_correction_ms": status.clock_correction,
         "catching_up": status.catching_up.map(rfc3339), "obstacle": status.obstacle, "joining": status.joining,
         "rln": status.rln.as_ref().map(rln::report_json),
+        "trees": trees_json(&status.trees),
         "peers": status.peers.iter().map(peer_json).collect::<Vec<_>>(), "channels": status.channels.iter().map(channel_detail_json).collect::<Vec<_>>(),
     })
 }
@@ -124,6 +129,7 @@ pub async fn status(session: &mut Session, args: Status) -> Outcome {
     let mut status = session.current_home().await?.status().await?;
     if let Some(name) = args.name {
         status.channels.retain(|channel| channel.name == name);
+        status.trees.places.retain(|place| status.channels.iter().any(|it| it.streams.contains(&place.stream)));
         status.channels.first().ok_or(hushcast::Error::from(ChannelError::UnknownChannel(name)))?;
     }
     let connected = status.peers.iter().filter(|peer| peer.connected).count();
@@ -143,6 +149,7 @@ pub async fn status(session: &mut Session, args: Status) -> Outcome {
     lines.extend(status.obstacle.iter().chain(unreadable).map(|obstacle| format!("trouble   {}", printable(obstacle))));
     lines.extend(status.joining.iter().map(|name| format!("joining   {name}: the inviter has not answered yet")));
     lines.extend(status.channels.iter().map(channel_words));
+    lines.extend(trees_words(&status.trees));
     Ok(session.output.result(status_json(&status), lines.join("\n"))?)
 }
 
@@ -157,7 +164,7 @@ fn channel_words(channel: &ChannelStatus) -> String {
         let remarks: Vec<_> = remarks.into_iter().filter_map(|(applies, remark)| applies.then_some(remark)).collect();
         [
             member.name.clone(),
-            member.acknowledged.to_string(),
+            if channel.feed.is_some() { "-".into() } else { member.acknowledged.to_string() },
             member.heard.map_or("never".into(), ago),
             remarks.join("; "),
         ]

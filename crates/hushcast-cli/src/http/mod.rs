@@ -91,5 +91,7 @@ impl Api {
 async fn metrics(State(api): App, caller: Caller) -> Answer<impl IntoResponse> {
     caller.may_read_all()?;
     let node = api.home.node().await.ok_or(Problem::from(hushcast::Error::Closed))?;
-    Ok(([(header::CONTENT_TYPE, Node::METRICS_CONTENT_TYPE)], node.metrics()))
+    let mut metrics = node.metrics();
+    crate::commands::trees::add_tree_metrics(&mut metrics, &api.home.status().await?.trees);
+    Ok(([(header::CONTENT_TYPE, Node::METRICS_CONTENT_TYPE)], metrics))
 }

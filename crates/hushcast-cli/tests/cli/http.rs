@@ -183,6 +183,13 @@ fn every_described_operation_works_as_described() {
     {
         tour.call(id, &[], none.clone());
     }
+    tour.call("createChannel", &[], json!({ "name": "news", "kind": "feed", "settings": { "depth": 1 } }));
+    let key = "ab".repeat(32);
+    assert_eq!(tour.call("vouch", &["news", &key], none.clone())[0]["vouches"], json!([key]));
+    assert_eq!(tour.call("withdrawVouch", &["news", &key], none.clone())[0]["vouches"], json!([]));
+    let follower = Home::new();
+    follower.run(&["join", &word(tour.call("invite", &["news"], json!({})), "code")]).fails(75, "--trees");
+    follower.run(&["send", "news", "a reader's word"]).fails(65, "may only read");
     tour.call("describeChannel", &["app"], none.clone());
     for (channel, public) in [("ops", false), ("app", true)] {
         assert_eq!(tour.call("measurePrivacy", &[channel], none.clone())[0]["public"], public);

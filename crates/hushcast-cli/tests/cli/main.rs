@@ -24,3 +24,4 @@ mod stores;
 mod support;
 mod text;
 mod topics;
+mod trees;

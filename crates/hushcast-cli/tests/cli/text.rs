@@ -71,12 +71,14 @@ fn nothing_in_a_message_or_an_alert_moves_a_terminal() {
 fn the_web_inbox_works_in_a_browser() {
     hushcast_testkit::require_loopback_only().unwrap();
     let (home, writer) = (Home::new(), Home::new());
-    let up = on_a_terminal(&home, "up --bind /ip4/127.0.0.1/tcp/0 --http 127.0.0.1:0");
+    let up = on_a_terminal(&home, "up --trees --bind /ip4/127.0.0.1/tcp/0 --http 127.0.0.1:0");
     let line = std::iter::from_fn(|| up.try_line()).find(|line| line.contains("#login=")).unwrap();
     for channel in ["ops", "ops/deploys", "backups"] {
         home.ok(&["new", channel, "--as", "hub"]);
     }
     home.admit(&writer, "web1");
+    home.ok(&["new", "news", "--kind", "feed", "--as", "hub"]);
+    writer.ok(&["join", &home.ok(&["invite", "news"]).text()]);
     let mut browser = Command::new("node");
     browser.args(["inbox.ts", BINARY, line.rsplit(' ').next().unwrap()]).args([&home.path, &writer.path]);
     browser.args(std::env::var_os("SCREENSHOTS"));

@@ -25,6 +25,8 @@ pub enum Kind {
     Pair,
     /// Any Waku app's plain content topic, which anyone can read and write.
     Topic,
+    /// A public stream, signed by its writer and carried on a subscription tree.
+    Feed,
 }
 
 /// What a member may do.
@@ -46,6 +48,7 @@ impl fmt::Display for Kind {
             Self::Group => "group",
             Self::Pair => "pair",
             Self::Topic => "topic",
+            Self::Feed => "feed",
         })
     }
 }

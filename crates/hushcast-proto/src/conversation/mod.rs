@@ -22,6 +22,7 @@ mod settings;
 mod status;
 mod topics;
 mod transmit;
+mod tree;
 mod upkeep;
 mod welcome;
 
@@ -78,6 +79,7 @@ pub(crate) struct Conversation {
     /// The named topics whose meshes it wants to be in.
     pub(crate) meshes: BTreeSet<Topic>,
     pub(crate) meshes_changed: bool,
+    pub(crate) trees: tree::PairTrees,
 }
 
 impl Conversation {
@@ -100,6 +102,7 @@ impl Conversation {
             rekeyed: true,
             meshes: BTreeSet::new(),
             meshes_changed: false,
+            trees: Default::default(),
         }
     }
 
@@ -109,7 +112,8 @@ impl Conversation {
             Key::Contact(_, member) => self.contacts.load(member, read(value)?),
             Key::Channel(_, channel) => self.channels.load(channel, read(value)?),
             Key::Log(_, log) => self.logs.load(log, read(value)?),
-            Key::Identity | Key::Ledger | Key::Offer(_) | Key::Joining(_) | Key::Charter(_) | Key::Plain(_) => {}
+            Key::Identity | Key::Ledger | Key::Offer(_) | Key::Joining(_) | Key::Charter(_) => {}
+            Key::Plain(_) | Key::Feed(_) | Key::FeedSource(..) => {}
         }
         Ok(())
     }
@@ -127,6 +131,7 @@ impl Conversation {
                 self.transmit(cx, carrier)?;
             }
             self.choose_meshes(cx, carrier.network.light);
+            self.choose_streams(cx);
         }
         self.save(cx.storage)
     }

@@ -86,7 +86,7 @@ impl Outbox {
         !self.drafts.is_empty() || !self.fresh.is_empty()
     }
 
-    fn push(&mut self, entry: &[u8]) {
+    fn push(&mut self, entry: &[u8], room: usize) {
         self.accepted += 1;
         self.draft_bytes += entry.len() as u64;
         if entry.len() > BODY_BYTES {
@@ -97,7 +97,7 @@ impl Outbox {
             return;
         }
         match self.fresh.back_mut() {
-            Some(Draft { shape: Shape::Whole { entries }, bytes }) if bytes.len() + entry.len() <= BODY_BYTES => {
+            Some(Draft { shape: Shape::Whole { entries }, bytes }) if bytes.len() + entry.len() <= room => {
                 *entries += 1;
                 bytes.extend(entry);
             }
@@ -131,10 +131,10 @@ impl Outbox {
     }
 
     /// One block's worth of whole messages, or all the parts of a large one.
-    fn take_run(&mut self, storage: &mut dyn Storage, series: &[u8]) -> Stored<Vec<Draft>> {
+    fn take_run(&mut self, storage: &mut dyn Storage, series: &[u8], room: usize) -> Stored<Vec<Draft>> {
         let Some(mut first) = self.take(storage, series, |_, _| true)? else { return Ok(Vec::new()) };
         while let Shape::Whole { entries } = &mut first.shape {
-            let room = BODY_BYTES - first.bytes.len();
+            let room = room.saturating_sub(first.bytes.len());
             let fits = |shape, size| matches!(shape, Shape::Whole { .. }) && size <= room;
             let Some(next) = self.take(storage, series, fits)? else { break };
             *entries += next.shape.begun() as u32;
@@ -170,7 +170,7 @@ impl Conversation {
         self.check_may_write(channel)?;
         let name = self.charter.channel_name(channel);
         inbox::check(&name, self.schemas(channel), &contents)?;
-        let from = self.charter.member_name(self.charter.me);
+        let (from, room) = (self.charter.member_name(self.charter.me), self.block_room(channel));
         let Some(state) = self.channels.edit(channel) else { return Err(Error::UnknownChannel(name)) };
         if state.outbox.draft_bytes >= limits::LOG_BYTES {
             return Err(Error::OutboxFull(name));
@@ -178,7 +178,7 @@ impl Conversation {
         let mut receipts = Vec::with_capacity(contents.len());
         for content in contents {
             let entry = Entry { time: cx.now.wall, nonce: cx.random(), content };
-            state.outbox.push(&codec::encode(&entry));
+            state.outbox.push(&codec::encode(&entry), room);
             if entry.content.severity == Severity::Critical {
                 state.outbox.critical = state.outbox.accepted;
             }
@@ -216,9 +216,10 @@ impl Conversation {
         if !self.channels.get(&channel).is_some_and(|state| state.outbox.has_drafts()) {
             return Ok(false);
         }
+        let room = self.block_room(channel);
         let Some(state) = self.channels.edit(channel) else { return Ok(false) };
         let log = state.outbox.log;
-        for draft in state.outbox.take_run(cx.storage, &Key::Channel(self.id, channel).bytes())? {
+        for draft in state.outbox.take_run(cx.storage, &Key::Channel(self.id, channel).bytes(), room)? {
             self.write(cx, log, self.writing_epoch(), (draft.shape, None), &draft.bytes)?;
         }
         Ok(true)

@@ -132,7 +132,7 @@ impl Conversation {
             return Ok(false);
         }
         want.envelopes += 1;
-        let Load { cargo, indices, era } = self.load_up(cx, log, &indices)?;
+        let Load { cargo, indices, era } = self.load_up(cx, log, &indices, crate::block::CARGO_BYTES)?;
         self.repairs.wants_of(log).for_each(|want| want.indices.remove_all(&indices));
         self.publish(cx, carrier, era, None, &cargo, None);
         Ok(true)

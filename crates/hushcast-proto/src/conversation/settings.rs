@@ -83,6 +83,8 @@ pub struct Change {
     pub schema: Option<Option<Schema>>,
     /// On a plain topic, the only senders to hear and what to call them; if empty, anyone.
     pub allow: Option<Vec<(String, SenderKey)>>,
+    /// In a feed, how many steps of vouches this home follows.
+    pub depth: Option<u8>,
 }
 
 impl Change {
@@ -90,6 +92,9 @@ impl Change {
     pub(crate) fn topics(&self, kind: Kind, base: TopicSettings) -> Result<TopicSettings, Error> {
         if self.allow.is_some() {
             return Err(Error::Setting(format!("only a topic takes --allow; a {kind} hears its members")));
+        }
+        if self.depth.is_some() {
+            return Err(Error::Setting(format!("only a feed takes --depth; a {kind} has no vouches")));
         }
         let rotation = self.rotation.unwrap_or(base.rotation);
         if kind == Kind::Group && matches!(rotation, Rotation::Nonce | Rotation::Message) {
@@ -101,6 +106,9 @@ impl Change {
             return Err(Error::Setting("a writer can be expected at most once a second".into()));
         }
         let carrier = self.carrier.unwrap_or(base.carrier);
+        if carrier == TopicCarrier::Tree && kind != Kind::Pair {
+            return Err(Error::Setting("the tree carrier takes pairs and feeds; a group takes shard or named".into()));
+        }
         if (carrier, rotation) == (TopicCarrier::Named, Rotation::Nonce) {
             return Err(Error::Setting(
                 "the named carrier cannot take the rotation nonce: no relay volunteers for a unique topic".into(),

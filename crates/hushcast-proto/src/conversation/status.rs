@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::outbox::Outbox;
 use super::{Conversation, Expectation, Kind, Role};
 use crate::ids::{CONTROL, CONTROL_LOG, ChannelId};
-use crate::{PlainTopic, Schema, Timestamp, TopicSettings};
+use crate::{FeedStatus, PlainTopic, Schema, StreamKey, Timestamp, TopicSettings};
 
 /// How far this home's messages in a channel have got. Each is the number of a message.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -39,6 +39,10 @@ pub struct ChannelStatus {
     pub topics: TopicSettings,
     /// For a channel of [`Kind::Topic`], which has no derived topics: its topic.
     pub plain: Option<PlainTopic>,
+    /// For a channel of [`Kind::Feed`]: its stream and its vouches.
+    pub feed: Option<FeedStatus>,
+    /// The streams that this home subscribes to for it.
+    pub streams: Vec<StreamKey>,
     /// What its messages must satisfy: the owner's schema, and this home's own.
     pub schemas: Vec<Schema>,
     /// How long later messages wait for a missing one.
@@ -110,6 +114,8 @@ impl Conversation {
             follow: channel.follow,
             topics: channel.settings.topics,
             plain: None,
+            feed: None,
+            streams: self.trees.incoming.union(&self.trees.outgoing).copied().collect(),
             schemas: self.schemas(id).cloned().collect(),
             gap_wait: Duration::from_millis(channel.gap_wait),
             expectations: expectations

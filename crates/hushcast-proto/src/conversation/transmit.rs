@@ -5,11 +5,12 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use super::heads::SignedHead;
+use super::tree::TREE_CARGO;
 use super::{Conversation, EraId, Kind};
 use crate::Context;
 use crate::block::{Block, CARGO_BYTES};
 use crate::budget::{Claimant, Class};
-use crate::carrier::{Carrier, Consignment, Reach, Route};
+use crate::carrier::{Carrier, Consignment, Destination, Reach, Route};
 use crate::ids::{CONTROL, LogId};
 use crate::ranges::Indices;
 use crate::storage::Stored;
@@ -65,7 +66,8 @@ impl Conversation {
             self.waits_for_room = true;
             return Ok(false);
         }
-        if carrier.budget.quota.is_some() {
+        let by_tree = !repeating && carrier.network.trees && self.fits_a_tree(cx, log, due.first_from(0))?;
+        if carrier.budget.quota.is_some() && !by_tree {
             // What comes while one envelope is under way shares the next.
             if !outbox.flying.is_empty() {
                 return Ok(false);
@@ -79,12 +81,20 @@ impl Conversation {
             return self.cut(cx, log.channel);
         }
 
-        let Load { cargo, indices, era } = self.load_up(cx, log, &due)?;
+        let Load { cargo, indices, era } =
+            self.load_up(cx, log, &due, if by_tree { TREE_CARGO } else { CARGO_BYTES })?;
         if let Some(state) = self.channels.transient(log.channel) {
             state.outbox.flying.add_all(&indices);
         }
-        let route = if log.channel == CONTROL { None } else { self.route(cx, carrier, log.channel)? };
         let consignment = Consignment { conversation: self.id, log, indices };
+        if by_tree
+            && let Some(seed) = self.take_tree(cx, era)
+            && let Some(envelope) = self.ratchet_cargo(cx, era, &cargo).and_then(|packet| self.seal(cx, era, &packet))
+        {
+            carrier.hand_over(Destination::Tree(seed), cx.now.wall, envelope, Some(consignment));
+            return Ok(true);
+        }
+        let route = if log.channel == CONTROL { None } else { self.route(cx, carrier, log.channel)? };
         self.publish(cx, carrier, era, route, &cargo, Some(consignment));
         Ok(true)
     }
@@ -113,13 +123,12 @@ impl Conversation {
         })
     }
 
-    /// As many of `wanted` as fit in one envelope, from the lowest; at least one.
-    pub(super) fn load_up(&mut self, cx: &mut Context, log: LogId, wanted: &Indices) -> Stored<Load> {
+    /// As many of `wanted` as fit in `room`, from the lowest; at least one.
+    pub(super) fn load_up(&mut self, cx: &mut Context, log: LogId, wanted: &Indices, mut room: usize) -> Stored<Load> {
         let mut load = Load { cargo: Cargo::default(), indices: Indices::default(), era: self.sending_era() };
-        let mut room = CARGO_BYTES;
         for index in wanted.runs().flatten() {
             let size = self.label(cx, log, index)?.map_or(0, |label| label.size as usize + 3);
-            if size > room {
+            if size > room && !load.indices.is_empty() {
                 break;
             }
             let bytes = self.block(cx, log, index)?;
@@ -131,7 +140,7 @@ impl Conversation {
                 }
                 load.era = era;
             }
-            room -= size;
+            room = room.saturating_sub(size);
             load.cargo.blocks.push(bytes.into());
             load.indices.add(index..index + 1);
         }

@@ -30,7 +30,7 @@ impl Engine {
     pub(super) fn find(&self, name: &str) -> Result<(ConversationId, ChannelId), Error> {
         let (outer, inner) = name.split_once('/').map_or((name, None), |(outer, inner)| (outer, Some(inner)));
         if let Some(public) = self.publics.get(outer) {
-            return Err(lacks(public, "members, invites, secret topics or channels inside it"));
+            return Err(lacks(public, "roster, secret topics or channels inside it"));
         }
         let found = self.names.get(outer).and_then(|id| {
             let charter = &self.conversations.get(id)?.charter;
@@ -96,6 +96,9 @@ impl Engine {
             check_member_name(&owner)?;
             if new.kind == Kind::Topic {
                 return self.create_plain(cx, name, owner, new);
+            }
+            if new.kind == Kind::Feed {
+                return self.create_feed(cx, name, owner, new);
             }
             let topics = settings.topics(new.kind, TopicSettings::default())?;
             self.add(Conversation::found(cx, self.identity.clone(), name.into(), new.kind, owner, topics));

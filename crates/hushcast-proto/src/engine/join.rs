@@ -12,7 +12,9 @@ use crate::context::{Backoff, HOUR, SECOND};
 use crate::conversation::{Conversation, Welcome};
 use crate::error::check_member_name;
 use crate::identity::Identity;
+use crate::invite::Pass;
 use crate::noise::{Handshake, HandshakeError, Side};
+use crate::public::Public;
 use crate::storage::Stored;
 use crate::{Context, Error, Invite, InviteId, Refusal, Secret, Timestamp, codec};
 
@@ -64,17 +66,21 @@ impl Joining {
 impl Engine {
     /// Begins a join, or spurs one that has begun. Ask [`join_state`](Self::join_state) for the result.
     pub fn join(&mut self, cx: &mut Context, invite: &Invite, options: &JoinOptions) -> Result<(), Error> {
+        let pass = match &invite.pass {
+            Pass::Handshake(pass) => pass,
+            Pass::Feed(pass) => return self.join_feed(cx, (&invite.channel, pass), options),
+        };
         let id = invite.id();
         self.refusals.remove(&id);
         if let Some(joining) = self.joinings.transient(id) {
             (joining.ask_at, joining.asks) = (0, Backoff::default());
             return Ok(());
         }
-        let former = self.conversations.get(&invite.conversation).map(|conversation| &conversation.charter);
+        let former = self.conversations.get(&pass.conversation).map(|conversation| &conversation.charter);
         match former {
             Some(charter) if !charter.is_removed() => return Ok(()),
             Some(charter) if charter.invite == Some(id) => return Err(Error::Removed(charter.name.clone())),
-            _ if cx.now.wall >= invite.expires => return Err(Refusal::Expired.into()),
+            _ if cx.now.wall >= pass.expires => return Err(Refusal::Expired.into()),
             _ => {}
         }
         let member = options.member.clone().unwrap_or_else(|| "member".into());
@@ -83,18 +89,18 @@ impl Engine {
         let name = former.clone().or(options.name.clone()).unwrap_or_else(|| invite.channel.clone());
 
         // A new invite to the same channel takes over from one that was never answered.
-        let same = |joining: &Joining| joining.door.conversation == invite.conversation;
+        let same = |joining: &Joining| joining.door.conversation == pass.conversation;
         let earlier =
             self.joinings.iter().find(|(_, joining)| same(joining)).map(|(&id, joining)| (id, joining.name == name));
         if former.is_none() && earlier.is_none_or(|(_, same_name)| !same_name) {
             self.check_name_is_free(&name)?;
         }
         let joining = Joining {
-            door: Door { conversation: invite.conversation, psk: invite.psk.clone(), buckets: invite.buckets },
+            door: Door { conversation: pass.conversation, psk: pass.psk.clone(), buckets: pass.buckets },
             name,
             since: cx.now.wall,
-            expires: invite.expires,
-            opening: invite.opening.clone().into(),
+            expires: pass.expires,
+            opening: pass.opening.clone().into(),
             seed: Secret::random(cx.rng),
             member,
             ask_at: 0,
@@ -113,7 +119,11 @@ impl Engine {
 
     /// Where the join with this invite stands.
     pub fn join_state(&self, invite: &Invite) -> Result<JoinState, Error> {
-        let charter = self.conversations.get(&invite.conversation).map(|conversation| &conversation.charter);
+        let Pass::Handshake(pass) = &invite.pass else {
+            let feed = self.publics.feeds.iter().find(|feed| Some(feed.key()) == invite.feed());
+            return Ok(feed.map_or(JoinState::Waiting, |feed| JoinState::Joined(feed.name().into())));
+        };
+        let charter = self.conversations.get(&pass.conversation).map(|conversation| &conversation.charter);
         match (charter.filter(|charter| !charter.is_removed()), self.refusals.get(&invite.id())) {
             (Some(charter), _) => Ok(JoinState::Joined(charter.name.clone())),
             (None, Some(&refusal)) => Err(refusal.into()),

@@ -2,6 +2,7 @@
 
 mod channels;
 mod directory;
+mod feeds;
 mod join;
 mod offer;
 mod once;
@@ -23,14 +24,15 @@ use crate::carrier::{Alarm, Carrier};
 use crate::context::{DAY, SECOND};
 use crate::conversation::{Arrival, Conversation};
 use crate::envelope::Nametag;
+use crate::feed::Feed;
 use crate::identity::Identity;
 use crate::ids::ConversationId;
 use crate::plain::Plain;
 use crate::rows::{Key, Row, Table, read};
 use crate::window::day_of;
 use crate::{
-    Context, History, InviteId, Network, Outcome, PlainTopic, Publish, Reach, Refusal, Secret, StorageError, Ticket,
-    Timestamp, Topic,
+    Context, History, InviteId, Network, Outcome, PlainTopic, Post, Publish, Reach, Refusal, Secret, StorageError,
+    Streams, Ticket, Timestamp, Topic,
 };
 
 /// Stores take timestamps within 20 s of their own clocks, so two members' may be twice that apart.
@@ -50,6 +52,10 @@ pub struct Actions {
     pub refetch: Option<Timestamp>,
     /// The named topics whose meshes to be in from now on, if they have changed.
     pub meshes: Option<BTreeSet<Topic>>,
+    /// The streams to be subscribed to from now on.
+    pub streams: Streams,
+    /// Packets to post on them, in this order.
+    pub posts: Vec<Post>,
     /// The steady time at which to call [`Engine::poll`] again, if nothing else happens first.
     pub wake: Option<u64>,
 }
@@ -132,6 +138,11 @@ impl Engine {
                 Key::Offer(id) => engine.offers.load(id, read(&value)?),
                 Key::Joining(id) => engine.joinings.load(id, read(&value)?),
                 Key::Plain(id) => engine.publics.plain.push(Plain::new(id, Row::loaded(read(&value)?))),
+                Key::Feed(id) => engine.publics.feeds.push(Feed::new(id, Row::loaded(read(&value)?))),
+                Key::FeedSource(id, key) => {
+                    let feed = engine.publics.feeds.iter_mut().find(|feed| feed.id == id);
+                    feed.ok_or_else(|| StorageError::damaged("a feed"))?.sources.load(key, read(&value)?);
+                }
                 Key::Charter(id) => {
                     engine.add(Conversation::new(id, engine.identity.clone(), Row::loaded(read(&value)?)))
                 }
@@ -310,6 +321,8 @@ impl Engine {
             publish: std::mem::take(&mut self.carrier.ready),
             refetch: refetch.map(|time: Timestamp| time.saturating_sub(CLOCK_SKEW)),
             meshes: meshes_changed.then(|| self.conversations.values().flat_map(|it| &it.meshes).copied().collect()),
+            streams: self.streams(),
+            posts: std::mem::take(&mut self.carrier.posts),
             wake: Some(alarm.0).filter(|&time| time != Alarm::NEVER.0),
         })
     }

@@ -17,7 +17,7 @@ use crate::envelope::EnvelopeKeys;
 use crate::error::check_member_name;
 use crate::identity::PublicIdentity;
 use crate::ids::{ConversationId, MAIN, MemberId};
-use crate::invite::{LONGEST_ADDRESS, MOST_ADDRESSES};
+use crate::invite::{HandshakePass, LONGEST_ADDRESS, MOST_ADDRESSES, Pass};
 use crate::noise::{Handshake, HandshakeError, Pattern, Side};
 use crate::secret::prefix;
 use crate::storage::Stored;
@@ -35,9 +35,9 @@ const LONGEST_REQUEST: usize = 512;
 pub struct InviteOptions {
     /// The joiner's name. Without one, the joiner picks it.
     pub member: Option<String>,
-    /// Member or reader.
-    pub role: Role,
-    /// How many homes may join with it.
+    /// Member or reader. By default a member, and in a feed a reader: its members get its secret key.
+    pub role: Option<Role>,
+    /// How many homes may join with it. Nobody answers a feed's code, so this and `lifetime` do not bind it.
     pub uses: u32,
     /// How long it works.
     pub lifetime: Duration,
@@ -45,7 +45,7 @@ pub struct InviteOptions {
 
 impl Default for InviteOptions {
     fn default() -> Self {
-        Self { member: None, role: Role::Member, uses: 1, lifetime: Duration::from_millis(7 * DAY) }
+        Self { member: None, role: None, uses: 1, lifetime: Duration::from_millis(7 * DAY) }
     }
 }
 
@@ -153,7 +153,7 @@ impl Offer {
 }
 
 impl Engine {
-    /// Makes an invite to a pair, or to a group with all its channels.
+    /// Makes an invite to a pair, a feed, or a group with all its channels.
     pub fn invite(
         &mut self,
         cx: &mut Context,
@@ -161,6 +161,16 @@ impl Engine {
         options: &InviteOptions,
         mut rendezvous: Rendezvous,
     ) -> Result<Invite, Error> {
+        options.member.as_deref().map(check_member_name).transpose()?;
+        if options.role == Some(Role::Owner) || options.uses == 0 {
+            return Err(Error::Setting("an invite admits at least one home, as a member or a reader".into()));
+        }
+        rendezvous.addresses.retain(|address| address.len() <= LONGEST_ADDRESS);
+        rendezvous.addresses.truncate(MOST_ADDRESSES);
+        if let Some(invite) = self.invite_to_feed(name, options, &rendezvous) {
+            return invite;
+        }
+
         let local = self.identity.exchange.clone();
         let conversation = self.edit_whole(name)?;
         conversation.check_is_owner()?;
@@ -172,10 +182,6 @@ impl Engine {
             }
             _ => {}
         }
-        options.member.as_deref().map(check_member_name).transpose()?;
-        if options.role == Role::Owner || options.uses == 0 {
-            return Err(Error::Setting("an invite admits at least one home, as a member or a reader".into()));
-        }
 
         let buckets = conversation.topic_settings(MAIN).buckets;
         let door = Door { conversation: conversation.id, psk: Secret::random(cx.rng), buckets };
@@ -183,23 +189,13 @@ impl Engine {
         let opening = door.handshake(Side::Initiator, &local, &seed).and_then(|mut handshake| handshake.write(&[]));
         let opening = opening.map_err(|error| Error::Setting(error.to_string()))?;
         let expires = cx.now.wall.saturating_add(options.lifetime.as_millis().try_into().unwrap_or(i64::MAX));
-        rendezvous.addresses.retain(|address| address.len() <= LONGEST_ADDRESS);
-        rendezvous.addresses.truncate(MOST_ADDRESSES);
-
-        let invite = Invite {
-            conversation: door.conversation,
-            channel,
-            psk: door.psk.clone(),
-            opening,
-            expires,
-            buckets,
-            rendezvous,
-        };
+        let pass = HandshakePass { conversation: door.conversation, psk: door.psk.clone(), opening, expires, buckets };
+        let invite = Invite { channel, rendezvous, pass: Pass::Handshake(pass) };
         let offer = Offer {
             door,
             seed: Ok(seed),
             member: options.member.clone(),
-            role: options.role,
+            role: options.role.unwrap_or(Role::Member),
             uses_left: options.uses,
             expires,
             requests: BTreeMap::new(),

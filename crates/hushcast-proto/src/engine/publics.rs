@@ -1,6 +1,7 @@
 //! The engine's channels that are not conversations.
 
 use super::Engine;
+use crate::feed::Feed;
 use crate::plain::Plain;
 use crate::public::Public;
 use crate::{Context, Error, NewChannel, StorageError, Timestamp};
@@ -9,15 +10,16 @@ use crate::{Context, Error, NewChannel, StorageError, Timestamp};
 #[derive(Default)]
 pub(super) struct Publics {
     pub(super) plain: Vec<Plain>,
+    pub(super) feeds: Vec<Feed>,
 }
 
 impl Publics {
     pub(super) fn iter(&self) -> impl Iterator<Item = &dyn Public> {
-        self.plain.iter().map(|plain| plain as _)
+        self.plain.iter().map(|plain| plain as _).chain(self.feeds.iter().map(|feed| feed as _))
     }
 
     pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = &mut (dyn Public + 'static)> {
-        self.plain.iter_mut().map(|plain| plain as _)
+        self.plain.iter_mut().map(|plain| plain as _).chain(self.feeds.iter_mut().map(|feed| feed as _))
     }
 
     pub(super) fn get(&self, name: &str) -> Option<&dyn Public> {

@@ -41,8 +41,10 @@ impl Engine {
             let best = self.carrier.budget.best_claim(cx.now.wall).filter(|_| self.carrier.has_room_to_prove());
             let Some(claim) = best else { break };
             self.carrier.budget.open_round(Some(claim));
-            let Actions { publish, refetch, meshes, wake } = self.poll_round(cx)?;
+            let Actions { publish, refetch, meshes, streams, posts, wake } = self.poll_round(cx)?;
             actions.publish.extend(publish);
+            actions.posts.extend(posts);
+            actions.streams = streams;
             actions.refetch = actions.refetch.into_iter().chain(refetch).min();
             (actions.meshes, actions.wake) = (meshes.or(actions.meshes), wake);
         }

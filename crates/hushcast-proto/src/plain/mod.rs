@@ -140,8 +140,8 @@ impl Public for Plain {
         if change.buckets.is_some() || change.rotation.is_some() || change.carrier.is_some() || change.renew {
             return Err(lacks(self, "buckets, rotation, carrier or secret"));
         }
-        if change.expect.is_some() || change.follow.is_some() {
-            return Err(lacks(self, "members to expect or to stop following"));
+        if change.expect.is_some() || change.follow.is_some() || change.depth.is_some() {
+            return Err(lacks(self, "members to expect or to stop following, and no vouches"));
         }
         change.allow.iter().flatten().try_for_each(|(name, _)| check_member_name(name))?;
         let state = self.state.edit();
@@ -193,6 +193,8 @@ impl Public for Plain {
             follow: true,
             topics: TopicSettings::default(),
             plain: Some(self.state.topic.clone()),
+            feed: None,
+            streams: Vec::new(),
             schemas: self.state.schema.iter().cloned().collect(),
             gap_wait: Duration::from_millis(self.state.gap_wait),
             expectations: Vec::new(),

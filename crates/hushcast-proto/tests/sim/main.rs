@@ -6,6 +6,7 @@
 
 mod disk;
 mod faults;
+mod feeds;
 mod joins;
 mod liveness;
 mod logs;

@@ -269,7 +269,7 @@ impl World {
             Place::Partitioned => Reach::Relay,
             Place::Offline => Reach::Nowhere,
         };
-        Network { reach, history, light: self.homes[home].light, clock_lead: 0 }
+        Network { reach, history, light: self.homes[home].light, ..Network::default() }
     }
 
     fn plan_fetch(&mut self, home: usize, delay: u64) {
@@ -437,7 +437,7 @@ impl World {
     }
 
     pub fn enrol(&mut self, home: usize, role: Role) {
-        let invite = self.invite(InviteOptions { role, ..InviteOptions::default() });
+        let invite = self.invite(InviteOptions { role: Some(role), ..InviteOptions::default() });
         self.ask_to_join(home, &invite).unwrap();
         self.run(SECOND);
         assert_eq!(self.homes[home].engine.join_state(&invite), Ok(JoinState::Joined("ops".into())));

@@ -40,7 +40,7 @@ impl Carrier {
     }
 
     /// Returns whether the envelope was ours, and new.
-    fn take_in(
+    pub(super) fn take_in(
         &mut self,
         hash: &MessageHash,
         message: &WakuMessage,

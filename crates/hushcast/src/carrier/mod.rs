@@ -12,7 +12,10 @@ mod quota;
 mod report;
 mod seen;
 mod stores;
+mod streams;
 mod timekeepers;
+#[cfg_attr(not(feature = "trees"), path = "no_trees.rs")]
+mod trees;
 mod unopened;
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
@@ -33,6 +36,7 @@ use self::publish::{Absence, Landing, Outgoing};
 use self::quota::{Loan, Proving};
 use self::seen::Seen;
 use self::stores::Stores;
+use self::trees::Trees;
 use self::unopened::Unopened;
 use crate::db::{Db, Remembered, Stored};
 use crate::directory::Directory;
@@ -45,7 +49,10 @@ const BATCH_BYTES: usize = 4 << 20;
 /// How long a named peer that has neither answered nor refused is waited for.
 const DIALLING: Duration = Duration::from_secs(5);
 
+const NOT_BUILT_IN: &str = "this program was built without trees; turn on the `trees` feature of the hushcast crate";
+
 pub(crate) enum News {
+    Tree(trees::Event),
     Live(Delivery),
     Peers,
     Pass(PeerId, u64, fetch::Step),
@@ -83,6 +90,7 @@ pub(crate) struct Carrier {
     pub(crate) clock: Clock,
 
     node: Node,
+    trees: Trees,
     nodes: watch::Sender<Node>,
     peers: Vec<Peer>,
     peer_changes: watch::Receiver<Vec<Peer>>,
@@ -127,7 +135,8 @@ impl Carrier {
     ) -> Result<Self, Error> {
         let mut remembered = peers::recall(db, &options)?;
         let proving = Proving::new();
-        let node = peers::start_node(&mut remembered, (db, directory.as_ref()), &proving, &options, &runtime).await?;
+        let (node, trees) =
+            peers::start_node(&mut remembered, (db, directory.as_ref()), &proving, &options, &runtime).await?;
         db.remember(&remembered)?;
         let (reports, news) = mpsc::channel(8);
         let mut carrier = Self {
@@ -162,6 +171,7 @@ impl Carrier {
             absence: None,
             options,
             node,
+            trees,
         };
         carrier.connect();
         Ok(carrier)
@@ -180,6 +190,7 @@ impl Carrier {
         self.to_join = Some(BTreeSet::new());
         self.sealed.clear();
         self.proving.connect(&self.node);
+        self.trees.start_over();
         self.light = None;
         (self.live, self.told, self.caught_up_at) = (None, Network::default(), None);
         self.follow_peers();
@@ -197,6 +208,10 @@ impl Carrier {
         drop((self.stores, self.publisher, self.news));
         let node = self.node;
         let _runtime_gone = self.runtime.spawn(async move { node.shutdown().await }).await;
+        if let Some(directory) = self.directory.filter(|_| self.trees.is_carrying()) {
+            // Without its key it is only in the way.
+            let _gone = std::fs::remove_file(directory.tree_cache());
+        }
     }
 
     pub(crate) fn nodes(&self) -> watch::Receiver<Node> {
@@ -238,6 +253,7 @@ impl Carrier {
             Some(news) = self.news.recv() => news,
             Ok(()) = self.peer_changes.changed() => News::Peers,
             Some(news) = self.proving.news() => news,
+            Some(event) = self.trees.next_event() => News::Tree(event),
             Some(Some(delivery)) = live => News::Live(delivery),
         }
     }
@@ -245,6 +261,7 @@ impl Carrier {
     /// Adds what else has come, up to one batch's worth.
     pub(crate) fn more_news(&mut self, news: &mut Vec<News>) {
         news.extend(std::iter::from_fn(|| self.news.try_recv().ok()).take(8));
+        news.extend(std::iter::from_fn(|| self.trees.ready_event()).take(BATCH_BYTES >> 10).map(News::Tree));
         let mut bytes = 0;
         while bytes < BATCH_BYTES
             && let Some(delivery) = self.live.as_mut().and_then(Subscription::try_recv)
@@ -257,6 +274,7 @@ impl Carrier {
     pub(crate) fn handle(&mut self, news: News, engine: &mut Engine, db: &mut Db) -> Stored<()> {
         match news {
             News::Live(delivery) => self.handle_live(delivery, engine, db)?,
+            News::Tree(event) => self.handle_tree(event, engine, db)?,
             News::Peers => self.follow_peers(),
             News::Pass(store, number, step) => self.handle_step(store, number, step, engine, db)?,
             News::Oldest(store, time) => db.note_earliest(store, time)?,
@@ -327,6 +345,7 @@ impl Carrier {
             reach,
             history: if timeless { History::Unread } else { history },
             light: self.remembered.light,
+            trees: !engine.is_empty() && self.reaches_trees(reach),
             clock_lead,
         };
         if self.told.history == History::Complete {
@@ -343,11 +362,14 @@ impl Carrier {
             engine.announce(&mut cx, channel.as_deref());
         }
         let engine_wake = loop {
-            let actions = engine.poll(&mut Context { storage: db, rng: &mut rand::rng(), now: self.clock.now() })?;
+            let mut actions =
+                engine.poll(&mut Context { storage: db, rng: &mut rand::rng(), now: self.clock.now() })?;
+            let landed = self.hand_to_trees(&mut actions.publish, (actions.streams, actions.posts), engine, db)?;
             self.seal_for_waku(actions.publish, db)?;
             self.to_join = actions.meshes.or(self.to_join.take());
             match actions.refetch {
                 Some(since) => self.refetch(since, engine, db)?,
+                None if landed => {}
                 None => break actions.wake,
             }
         };
@@ -358,6 +380,7 @@ impl Carrier {
             engine_wake.and_then(|steady| self.clock.instant(steady)),
             history_changes,
             topics_change,
+            self.trees.deadline(),
             self.dialling(),
         ]
         .into_iter()
@@ -383,13 +406,14 @@ impl Carrier {
         if let Some(wanted) = self.to_join.take() {
             self.join_meshes(wanted).await;
         }
+        self.trees.release().await;
         if !self.sealed.is_empty() {
             // The engine's window keeps far fewer batches under way than the queue holds.
             self.publisher.send(std::mem::take(&mut self.sealed)).await.map_err(|_| Error::Closed)?;
         }
         if std::mem::take(&mut self.moving) {
             let home = (db, self.directory.as_ref());
-            self.node =
+            (self.node, self.trees) =
                 peers::start_node(&mut self.remembered, home, &self.proving, &self.options, &self.runtime).await?;
             self.nodes.send_replace(self.node.clone());
             self.connect();

@@ -9,6 +9,7 @@ use tokio::runtime::Handle;
 
 use super::Carrier;
 use super::quota::{self, Proving};
+use super::trees::Trees;
 use crate::db::{Db, Remembered, Stored};
 use crate::directory::Directory;
 use crate::discovery::Search;
@@ -106,7 +107,7 @@ pub(super) async fn start_node(
     proving: &Proving,
     options: &Options,
     runtime: &Handle,
-) -> Result<Node, Error> {
+) -> Result<(Node, Trees), Error> {
     let serve = options.serve.clone().filter(|_| !remembered.light);
     let reachable = serve.is_some();
     let (cluster, shard_count) = (remembered.cluster, remembered.shard_count);
@@ -153,7 +154,8 @@ pub(super) async fn start_node(
     remembered.peers.retain(|address| address.parse().ok().as_ref().and_then(peer_of) != own);
     config.peers = parsed(&remembered.peers).collect();
 
-    let node = runtime.spawn(Node::start(config)).await.map_err(|_| Error::Closed)?.map_err(Error::node)?;
+    let starting = Trees::start_node(config, directory.cloned(), options.clone());
+    let (node, trees) = runtime.spawn(starting).await.map_err(|_| Error::Closed)??;
     if let Err(error) = quota::await_group(&node, remembered, db, options.serve.is_some()).await {
         let _runtime_gone = runtime.spawn(async move { node.shutdown().await }).await;
         return Err(error);
@@ -161,7 +163,7 @@ pub(super) async fn start_node(
     if reachable {
         remembered.addresses = node.addresses().iter().map(Multiaddr::to_string).collect();
     }
-    Ok(node)
+    Ok((node, trees))
 }
 
 impl Carrier {

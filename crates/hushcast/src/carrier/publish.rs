@@ -62,6 +62,7 @@ impl Carrier {
                 Destination::Plain(topic) => {
                     (topic.content_topic.clone(), shard_of(topic, shard_count).unwrap_or(0), None)
                 }
+                Destination::Tree(_) => continue,
             };
             let sealed = !matches!(destination, Destination::Plain(_));
             // Stores sort by timestamp. A plain count would keep the order too, but mark the sender.

@@ -158,6 +158,7 @@ impl Carrier {
             rln: None,
             credential: self.credential_line(),
             peers: peers.collect(),
+            trees: Default::default(),
             channels,
             joining,
         }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use hushcast_proto::{Context, Engine, Error as ChannelError, Storage};
+use hushcast_proto::{Context, Engine, Error as ChannelError, JoinState, Storage};
 use hushcast_waku::Multiaddr;
 
 use super::Call;
@@ -86,6 +86,7 @@ impl Worker {
                 let invite = self.with_engine(|engine, cx| engine.invite(cx, channel, options, rendezvous))?;
                 Step::Reply(Reply::Invite(Box::new(invite)))
             }
+            Request::Vouch { channel, key, vouched } => self.engine.vouch(channel, *key, *vouched).map(|()| DONE)?,
             Request::Invites => Step::Reply(Reply::Invites(self.engine.invites(self.carrier.clock.now().wall))),
             Request::Revoke { id } => self.engine.revoke(id).map(|()| DONE)?,
             Request::Join { invite, options } => {
@@ -93,6 +94,7 @@ impl Worker {
                 let network = (rendezvous.cluster, rendezvous.shard_count);
                 self.carrier.check_network(network, self.engine.is_empty())?;
                 self.carrier.check_may_join(rendezvous.rln, self.engine.is_empty())?;
+                let is_new_feed = invite.feed().is_some() && self.engine.join_state(invite)? == JoinState::Waiting;
                 self.with_engine(|engine, cx| engine.join(cx, invite, options))?;
                 let addresses = rendezvous.addresses.iter().filter_map(|bytes| Multiaddr::try_from(bytes.clone()).ok());
                 self.carrier.add_peers(
@@ -100,7 +102,7 @@ impl Worker {
                     network,
                     addresses.filter(|address| self.carrier.check_peer(address).is_ok()).collect(),
                 )?;
-                Step::Wait(Condition::Joined(invite.clone()))
+                Step::Wait(Condition::Joined { invite: invite.clone(), subscribed: is_new_feed })
             }
             Request::Send { channel, contents } => {
                 let receipts = self.with_engine(|engine, cx| engine.send(cx, channel, contents.clone()))?;
@@ -166,7 +168,9 @@ impl Worker {
                 self.carrier.catch_up_again();
                 Step::Wait(Condition::Flushed)
             }
-            Request::Status => Step::Reply(Reply::Status(Box::new(self.status()?))),
+            Request::Status => Step::Task(
+                self.carrier.with_trees(self.status()?).map(|status| Reply::Status(Box::new(status))).boxed(),
+            ),
             Request::Diagnose => Step::Task(self.carrier.examine(&self.db)?.map(Reply::Diagnosis).boxed()),
             Request::Crowd { channel } => {
                 Step::Task(self.carrier.census(channel, &mut self.engine, &self.db)?.run().map(Reply::Crowd).boxed())
@@ -199,6 +203,7 @@ impl Worker {
     fn status(&self) -> Result<Status, Error> {
         let channels = self.engine.channels().iter().map(|name| self.engine.status(name)).collect::<Result<_, _>>()?;
         let mut status = self.carrier.status(self.engine.fingerprint(), channels, self.engine.joining());
+        status.obstacle = self.tree_obstacle(None).or(status.obstacle);
         status.rln = self.carrier.rln_report(&self.engine);
         let quota = status.rln.as_ref().filter(|_| !self.engine.is_empty());
         let quota = quota.and_then(|rln| rln.obstacle(self.carrier.clock.now().wall));

@@ -15,10 +15,25 @@ use crate::{Error, Stage};
 const ANSWERS: Duration = Duration::from_millis(350);
 
 pub(super) enum Condition {
-    Joined(Box<Invite>),
-    Reached { channel: String, seq: u64, stage: Stage },
-    Events { channel: String, after: u64, wait: bool },
-    CaughtUp { channel: Option<String>, answers_due: Option<Instant> },
+    /// With `subscribed`, a feed must also have found its tree.
+    Joined {
+        invite: Box<Invite>,
+        subscribed: bool,
+    },
+    Reached {
+        channel: String,
+        seq: u64,
+        stage: Stage,
+    },
+    Events {
+        channel: String,
+        after: u64,
+        wait: bool,
+    },
+    CaughtUp {
+        channel: Option<String>,
+        answers_due: Option<Instant>,
+    },
     Flushed,
 }
 
@@ -30,12 +45,12 @@ pub(super) struct Waiter {
 impl Waiter {
     /// Whether someone is waiting for an answer from the network, which makes it worth asking often.
     pub(super) fn needs_news(&self) -> bool {
-        matches!(self.condition, Condition::Joined(_) | Condition::Reached { stage: Stage::Delivered, .. })
+        matches!(self.condition, Condition::Joined { .. } | Condition::Reached { stage: Stage::Delivered, .. })
     }
 
     /// A listener waits out a full disk, and a message that is queued stays queued.
     pub(super) fn needs_writes(&self) -> bool {
-        matches!(self.condition, Condition::Joined(_) | Condition::CaughtUp { .. } | Condition::Flushed)
+        matches!(self.condition, Condition::Joined { .. } | Condition::CaughtUp { .. } | Condition::Flushed)
     }
 
     pub(super) fn wake(&self) -> Option<Instant> {
@@ -63,7 +78,12 @@ impl Worker {
 
     fn check(&mut self, condition: &mut Condition) -> Result<Option<Reply>, Error> {
         let done = match condition {
-            Condition::Joined(invite) => match self.engine.join_state(invite)? {
+            Condition::Joined { invite, subscribed } => match self.engine.join_state(invite)? {
+                JoinState::Joined(name) if *subscribed && !self.engine.is_subscribed(Some(&name)) => {
+                    let cause =
+                        |cause| Error::Unreachable(format!("joined {name:?}, but it cannot be read yet: {cause}"));
+                    self.tree_obstacle(Some(&name)).map(cause).map_or(Ok(false), Err)?
+                }
                 JoinState::Joined(name) => return Ok(Some(Reply::Joined(name))),
                 JoinState::Waiting => false,
             },
@@ -91,11 +111,19 @@ impl Worker {
         Ok(done.then_some(Reply::Done))
     }
 
+    /// What keeps this feed, or with `None` any, from its tree.
+    pub(super) fn tree_obstacle(&self, channel: Option<&str>) -> Option<String> {
+        self.engine.is_feed(channel).then(|| self.carrier.tree_obstacle()).flatten()
+    }
+
     fn has_reached(&self, channel: &str, seq: u64, stage: Stage) -> Result<bool, Error> {
         let progress = self.engine.progress(channel)?;
         Ok(match stage {
             Stage::Queued => true,
             Stage::Stored => progress.stored >= seq,
+            Stage::Delivered if self.engine.is_feed(Some(channel)) => {
+                return Err(Error::Unreachable("nobody acknowledges a message in a feed".into()));
+            }
             Stage::Delivered if progress.delivered == 0 && self.engine.status(channel)?.plain.is_some() => {
                 return Err(Error::Unreachable("nobody acknowledges a message on a plain topic".into()));
             }
@@ -112,7 +140,12 @@ impl Worker {
             return Ok(true);
         }
         let caught_up = self.carrier.has_caught_up()?;
-        let Some(channel) = channel.filter(|_| caught_up) else { return Ok(caught_up) };
+        let Some(channel) = channel.filter(|_| caught_up) else {
+            return Ok(caught_up && (!self.carrier.has_trees() || self.engine.is_subscribed(None)));
+        };
+        if let Some(cause) = self.tree_obstacle(Some(channel)) {
+            return Err(Error::Unreachable(cause));
+        }
         let due = *answers_due.get_or_insert(self.carrier.caught_up_at() + ANSWERS);
         Ok(due <= Instant::now() && !self.engine.is_waiting(channel)?)
     }

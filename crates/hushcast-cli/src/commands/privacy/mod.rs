@@ -60,6 +60,11 @@ pub async fn measure(home: &Home, name: &str) -> Result<(Value, String), hushcas
             words,
         ));
     }
+    if let Some(feed) = channel.feed {
+        let summary = "This feed is public: the nodes of its tree, and anyone who has its key, can read it.";
+        let json = json!({ "channel": name, "public": true, "topic": feed.key.to_string(), "summary": summary });
+        return Ok((json, format!("stream   {}\n\n{summary}", feed.key)));
+    }
     let Crowd { topic, changes, since, envelopes } = home.crowd(name).await?;
     let (buckets, rotation) = (channel.topics.buckets, channel.topics.rotation);
     let change = match (changes, rotation) {
@@ -69,6 +74,9 @@ pub async fn measure(home: &Home, name: &str) -> Result<(Value, String), hushcas
         (None, _) => "with the next round trip".into(),
     };
     let crowd = match envelopes {
+        _ if channel.topics.carrier == hushcast::TopicCarrier::Tree => {
+            "There is no crowd: the nodes of its trees see this pair's traffic alone. The topic is for what falls back on a shard.".into()
+        }
         _ if rotation == Rotation::Nonce => "There is no crowd: under this rotation nobody else ever uses the topic.".into(),
         None => "No store could be read, so it is not known whether there is a crowd.".into(),
         Some((_, 0)) if buckets.get() > 1 => {

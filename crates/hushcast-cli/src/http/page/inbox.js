@@ -23,6 +23,7 @@
  * @typedef {{member: string, role: string, me: boolean, silent: boolean, last_heard: string?}} Member
  * @typedef {{channel: string, kind: string, member: string, role: string, removed: boolean, members: Member[]}} Details
  * @typedef {{details: Details, events: InboxEvent[], depth: number, unread: number, alerts: InboxEvent[]}} Channel
+ * @typedef {{stream: string, channel: string?, place: string, depth: number?, parent: string?, dependants: number}} Place
  * @typedef {{token: string, fromLink: boolean}} Login
  * @typedef {{channels: string[], read: boolean, write: boolean}} Grant
  */
@@ -196,6 +197,20 @@ function drawState() {
   show("members", rows);
 }
 
+/** @param {Place[]} places This node's place in each subscription tree, those of its own channels first. */
+function drawTrees(places) {
+  const rows = places.slice(0, PAGE).map(({ stream, channel, place, depth, parent, dependants }) => {
+    const below = parent !== null && `depth ${depth}, under …${parent.slice(-8)}`;
+    const above = dependants > 0 && `${dependants} ${dependants === 1 ? "dependant" : "dependants"}`;
+    const facts = [stream.slice(0, 8), below, above].filter(Boolean).join(", ");
+    const tone = place === "subscribing" ? "badge warning" : "badge";
+    return el("li", "byline", channel ?? "carried", el("span", tone, place), el("span", "muted", facts));
+  });
+  const more = places.length > PAGE ? [el("li", "muted", `and ${places.length - PAGE} more`)] : [];
+  $("trees-card").hidden = places.length === 0;
+  show("trees", [...rows, ...more]);
+}
+
 async function drawPrivacy() {
   const chosen = current();
   const privacy = chosen && (await get(`${pathOf(chosen)}/privacy`).catch((error) => ({ summary: reason(error) })));
@@ -263,6 +278,7 @@ async function refreshChannels() {
   }
   const status = grant.channels.length === 0 ? await get("status") : null;
   obstacle = status?.obstacle ? `This node has trouble: ${status.obstacle}.` : "";
+  drawTrees(status?.trees.streams ?? []);
   if (fresh.length > 0 && fresh.length === listed.length) {
     enterChannel();
   }
@@ -373,7 +389,7 @@ async function enter() {
   $("inbox").hidden = false;
   $("stores-card").hidden = grant.channels.length > 0;
   for (const details of document.querySelectorAll("details")) {
-    details.open = matchMedia("(min-width: 62rem)").matches && !details.hidden;
+    details.open = matchMedia("(min-width: 62rem)").matches && !(details === $("stores-card") && details.hidden);
   }
   await listen();
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use axum::Json;
 use axum::body::Body;
 use axum::extract::{Path, State};
-use axum::http::StatusCode;
+use axum::http::{Method, StatusCode};
 use hushcast::{Change, Expect, Expectation, InviteOptions, JoinOptions, Kind, NewChannel, Role, TopicCarrier};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
@@ -37,6 +37,7 @@ struct Settings {
     allow: Option<BTreeMap<String, String>>,
     follow: Option<bool>,
     renew: bool,
+    depth: Option<u8>,
 }
 
 /// Tells `null` from a field that is left out.
@@ -56,6 +57,7 @@ impl TryFrom<Settings> for Change {
             rotation: settings.rotate.map(|rotation| rotation.parse()).transpose()?,
             carrier: settings.carrier,
             renew: settings.renew,
+            depth: settings.depth,
             follow: settings.follow,
             gap_wait: settings.gap_wait,
             expect: settings.expect_every.map(|every| (settings.member, expectation(every))),
@@ -123,6 +125,18 @@ pub(super) async fn remove(
     Ok(Json(channel_detail_json(&api.home.channel(&name).await?)))
 }
 
+pub(super) async fn vouch(
+    State(api): App,
+    caller: Caller,
+    method: Method,
+    Channel(name): Channel,
+    Path((_, feed)): Path<(String, String)>,
+) -> Answer<Json<Value>> {
+    caller.may_manage()?;
+    api.home.vouch(&name, feed.parse()?, method == Method::PUT).await?;
+    Ok(Json(channel_detail_json(&api.home.channel(&name).await?)))
+}
+
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Invitation {
@@ -144,7 +158,7 @@ pub(super) async fn invite(
     let usual = InviteOptions::default();
     let options = InviteOptions {
         member: asked.r#as,
-        role: asked.role.unwrap_or(usual.role),
+        role: asked.role,
         uses: asked.uses.map_or(usual.uses, NonZeroU32::get),
         lifetime: asked.expires.unwrap_or(usual.lifetime),
     };

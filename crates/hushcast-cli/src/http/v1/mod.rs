@@ -34,6 +34,7 @@ pub(super) fn routes() -> Router<Arc<Api>> {
         .route("/v1/channels/{name}/privacy", get(channels::privacy))
         .route("/v1/channels/{name}/invites", post(channels::invite))
         .route("/v1/channels/{name}/members/{member}", delete(channels::remove))
+        .route("/v1/channels/{name}/vouches/{feed}", put(channels::vouch).delete(channels::vouch))
         .route("/v1/invites", get(channels::invites))
         .route("/v1/invites/{id}", delete(channels::revoke))
         .route("/v1/join", post(channels::join))
