@@ -1,6 +1,5 @@
 //! One `up --trees` process, driven to its limits by leaves in this one.
 
-use std::collections::BTreeMap;
 use std::fs;
 use std::num::NonZeroU32;
 use std::time::{Duration, Instant};
@@ -43,13 +42,12 @@ impl Leaf {
 
     /// Posts `count` full packets on each stream, as fast as they pass, with at most `window` under way.
     async fn post(&mut self, writers: Vec<Writer>, count: u64, window: usize) {
-        let writers: BTreeMap<_, _> = writers.into_iter().map(|writer| (writer.key(), writer)).collect();
         for _ in 0..writers.len() {
             while !matches!(self.next().await, Event::Current(_)) {}
         }
-        let packets = (1..=count).flat_map(|number| writers.values().map(move |writer| (number, writer)));
         let mut under_way = 0;
-        for (number, writer) in packets {
+        for turn in 0..count * writers.len() as u64 {
+            let (number, writer) = (turn / writers.len() as u64 + 1, &writers[turn as usize % writers.len()]);
             self.trees.post(vec![writer.sign(number, TEXT.repeat(MAX_BODY / TEXT.len())).unwrap()]).await;
             under_way += 1;
             while under_way >= window {
@@ -74,13 +72,13 @@ pub fn limiter() {
             let mut reader = Leaf::following(&up, floods().chain([writer(0)]).map(|it| it.key())).await;
             for _ in 0..3 {
                 let mut other = Leaf::following(&up, floods().map(|it| it.key())).await;
-                tokio::spawn(async move { while other.events.recv().await.is_some() {} _ = other.trees });
+                tokio::spawn(async move { while other.events.recv().await.is_some() {} drop(other); });
             }
             let mut poster = Leaf::following(&up, [quiet.key()]).await;
             let mut flooder = Leaf::following(&up, floods().map(|it| it.key())).await;
             let floods: Vec<_> = floods().collect();
             let window = 16 * floods.len();
-            tokio::spawn(async move { flooder.post(floods, u64::MAX, window).await });
+            tokio::spawn(async move { flooder.post(floods, 1 << 40, window).await });
             while !matches!(poster.next().await, Event::Current(_)) {}
             while !matches!(reader.next().await, Event::Packet(_)) {}
 

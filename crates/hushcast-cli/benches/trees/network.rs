@@ -83,7 +83,8 @@ pub fn heal() {
             let listener = listen(home, &name);
             scope.spawn(move || hear(&listener, MESSAGES))
         }));
-        scope.spawn(|| send_paced(&nodes[0].0, &name, MESSAGES));
+        let writer = &nodes[0].0;
+        scope.spawn(|| send_paced(writer, &name, MESSAGES));
         sleep(PACE * MESSAGES as u32 / 3);
         root.1.process.signal("-KILL");
         followers.into_iter().map(|follower| follower.join().unwrap()).max().unwrap()
