@@ -1,6 +1,6 @@
 //! The time to make and to check an RLN proof, beside nwaku where `NWAKU` names one.
 //!
-//! `cargo bench --bench rln`, where loopback is the only network. Each node is a process of its own that
+//! `cargo bench --bench rln [-- MESSAGES RUNS]`, where loopback is the only network. Each node is a process of its own that
 //! reads a registry on a local chain. A run in which a message is missing fails.
 
 #![allow(clippy::unwrap_used, reason = "a benchmark has nobody to report errors to")]
@@ -20,20 +20,24 @@ use tokio::time::{sleep, timeout};
 
 use crate::relay::{CLUSTER, EPOCH_SECONDS, Relay};
 
-const BURST: usize = 500;
+const MESSAGES: usize = 400;
 const RUNS: usize = 5;
-const PROOFS: usize = 11;
+const PROOFS: usize = 7;
+/// Proofs that are timed, to know how long the rest will take.
+const TRIALS: usize = 6;
 const TOPIC: &str = "/bench/1/load/proto";
 
 #[tokio::main]
 async fn main() {
+    let mut numbers = std::env::args().filter_map(|argument| argument.parse().ok());
+    let (messages, runs) = (numbers.next().unwrap_or(MESSAGES), numbers.next().unwrap_or(RUNS));
     let evm = Evm::start().unwrap();
     let with_nwaku = std::env::var_os("NWAKU").is_some();
-    let senders = [(); 2].map(|()| Credential::generate(BURST as u16).unwrap());
+    let senders = [(); 2].map(|()| Credential::generate((messages / 2).max(TRIALS) as u16).unwrap());
     senders.iter().for_each(|sender| evm.register(&sender.commitment_hex(), sender.limit).unwrap());
     // A relay takes each proof once, so every run has fresh ones. The two kinds take turns.
     let mut relays = Vec::new();
-    for run in 0..RUNS {
+    for run in 0..runs {
         relays.push(Relay::hushcast(&evm, run == 0));
         relays.extend(with_nwaku.then(|| Relay::nwaku(&evm, run == 0)));
     }
@@ -44,8 +48,8 @@ async fn main() {
     for (relay, line) in relays.iter().zip(&lines) {
         let (cpu, started) = (relay.cpu(), Instant::now());
         line.carry(&burst).await;
-        let rate = BURST as f64 / started.elapsed().as_secs_f64();
-        checks.push([millis(relay.cpu() - cpu) / BURST as f64, rate, relay.resident_mib()]);
+        let rate = burst.len() as f64 / started.elapsed().as_secs_f64();
+        checks.push([millis(relay.cpu() - cpu) / burst.len() as f64, rate, relay.resident_mib()]);
     }
 
     let kinds = 1 + usize::from(with_nwaku);
@@ -113,12 +117,13 @@ async fn prove_burst(evm: &Evm, senders: &[Credential]) -> Vec<WakuMessage> {
         };
         join_all(provers.iter().map(share)).await.concat()
     };
-    let (each, started) = (BURST / provers.len(), now());
+    let (each, started) = (usize::from(senders[0].limit), now());
     // These never leave the process, so their ids can be used again.
-    prove(10, started).await;
-    let ready = now() + (now() - started).mul_f64(1.5 * each as f64 / 10.0);
+    prove(TRIALS, started).await;
+    let ready = now() + (now() - started).mul_f64(1.2 * each as f64 / TRIALS as f64);
     let burst = prove(each, ready + Duration::from_secs(19)).await;
-    sleep(ready.checked_sub(now()).expect("the machine became busier while proving; run this again")).await;
+    assert!(now() < ready + Duration::from_secs(20), "the machine became busier while proving; run this again");
+    sleep(ready.saturating_sub(now())).await;
     burst
 }
 
