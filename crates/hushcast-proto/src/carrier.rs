@@ -130,6 +130,8 @@ pub(crate) struct Carrier {
     pub(crate) ready: Vec<Publish>,
     pub(crate) posts: Vec<Post>,
     flights: BTreeMap<Ticket, (usize, Option<Consignment>)>,
+    /// Those of them that have a message id.
+    proving: BTreeSet<Ticket>,
     bytes: usize,
     tickets: u64,
 }
@@ -148,7 +150,7 @@ impl Carrier {
     }
 
     pub(crate) fn has_room_to_prove(&self) -> bool {
-        self.flights.len() < WINDOW_PROOFS
+        self.proving.len() < WINDOW_PROOFS
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -186,6 +188,7 @@ impl Carrier {
         if by_waku && message_id.is_none() && self.budget.quota.is_some() {
             return ticket;
         }
+        self.proving.extend(message_id.map(|_| ticket));
         self.bytes += payload.len();
         self.flights.insert(ticket, (payload.len(), consignment));
         self.ready.push(Publish { ticket, destination, timestamp, payload, message_id });
@@ -194,6 +197,7 @@ impl Carrier {
 
     pub(crate) fn land(&mut self, ticket: Ticket) -> Option<Consignment> {
         let (bytes, consignment) = self.flights.remove(&ticket)?;
+        self.proving.remove(&ticket);
         self.bytes -= bytes;
         consignment
     }

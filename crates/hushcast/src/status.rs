@@ -44,6 +44,13 @@ pub struct Status {
     pub joining: Vec<String>,
 }
 
+impl Status {
+    /// Whether it has anything to send that RLN would count. Feeds travel on trees alone.
+    pub fn uses_waku(&self) -> bool {
+        !self.joining.is_empty() || self.channels.iter().any(|channel| channel.kind != crate::Kind::Feed)
+    }
+}
+
 /// One peer of a home's node.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct PeerStatus {

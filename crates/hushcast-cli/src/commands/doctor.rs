@@ -131,7 +131,7 @@ fn rate_limits(status: &Status) -> Vec<Finding> {
         Some(trouble) => finding(Verdict::Problem, "rln", trouble),
         None => finding(Verdict::Ok, "rln", rln::group_words(report)),
     };
-    let only_relays = status.credential.is_none() && status.channels.is_empty();
+    let only_relays = status.credential.is_none() && !status.uses_waku();
     let quota = match (rln::quota_words(report), report.barred.as_ref().filter(|_| report.barred != report.unreadable))
     {
         (Some(words), _) if report.quota.is_some_and(|quota| quota.left == 0) => {

@@ -66,7 +66,7 @@ pub async fn invite(session: &mut Session, args: Invite) -> Outcome {
     } else if invite.feed().is_none() && !home.status().await?.serving {
         note("a join is answered while this home runs: `hushcast up`, or any of `listen`, `members` and `flush`");
     }
-    if let Some(terms) = invite.rendezvous().rln {
+    if let Some(terms) = invite.rendezvous().rln.filter(|_| invite.feed().is_none()) {
         note(match terms.registry {
             None => {
                 "this network has RLN: the joiner needs its own line in the list of members, and a copy of the list"

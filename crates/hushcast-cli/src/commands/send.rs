@@ -126,7 +126,7 @@ pub async fn send(session: &mut Session, args: Send) -> Outcome {
         Wait::Delivered => (Stage::Delivered, "delivered"),
     };
     let barred = status.rln.as_ref().and_then(|rln| rln.barred.as_ref());
-    if let Some(cause) = barred.filter(|_| stage == Stage::Queued) {
+    if let Some(cause) = barred.filter(|_| stage == Stage::Queued && status.uses_waku()) {
         note(format!("it stays in the outbox for now: {cause}"));
     }
     let reached = reach(&home, channel, receipt, stage, args.timeout).await;

@@ -213,3 +213,27 @@ fn a_keystore_that_nwaku_wrote_is_imported() {
     assert!(status["limit"] == 30 && status["left"] == 0 && status["skipping"] == true, "{status}");
     eventually(|| home.status()["rln"]["left"] == 30);
 }
+
+#[test]
+fn what_takes_a_tree_needs_no_quota() {
+    let (hub, other, follower) = (Home::new(), Home::new(), Home::new());
+    let list = hub.beside("members.txt");
+    fs::write(&list, new_credential(&hub, "20") + &new_credential(&other, "20")).unwrap();
+    let options = ["--trees", "--rln-members", &list, "--rln-epoch", NO_END];
+    let up = hub.up(&options);
+    let _other = other.up(&[&options[..], &["--peer", &up.address]].concat());
+    hub.ok(&["new", "ops", "--kind", "pair", "--carrier", "tree"]);
+    other.ok(&["join", &hub.invite(&["--as", "other"]), "--timeout", "100s"]);
+    let reader = other.start(&["listen", "ops", "--json"]);
+    for number in 0..25 {
+        hub.ok(&["send", "ops", &number.to_string()]);
+        assert_eq!(brief(&reader.event()), number.to_string());
+    }
+
+    hub.ok(&["new", "news", "--kind", "feed"]);
+    follower.ok(&["join", hub.ok(&["invite", "news"]).text().trim(), "--timeout", "100s"]);
+    let following = follower.start(&["listen", "news", "--json"]);
+    hub.ok(&["send", "news", "for all"]);
+    assert_eq!(brief(&following.event()), "for all");
+    assert_nothing_was_refused(&up);
+}

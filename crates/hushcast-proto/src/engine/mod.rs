@@ -299,7 +299,9 @@ impl Engine {
 
         let (mut refetch, mut meshes_changed) = (self.refetch.take(), false);
         for conversation in self.conversations.values_mut() {
-            if conversation.alarm.0 <= steady || conversation.waits_for_room && self.carrier.has_room() {
+            // A claim on the quota has to be made again in every round.
+            let may_have_room = self.carrier.has_room() || self.carrier.budget.quota.is_some();
+            if conversation.alarm.0 <= steady || conversation.waits_for_room && may_have_room {
                 conversation.poll(cx, &mut self.carrier)?;
                 if paused {
                     conversation.alarm.set(self.carrier.paused_until);

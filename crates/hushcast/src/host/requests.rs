@@ -93,7 +93,10 @@ impl Worker {
                 let rendezvous = invite.rendezvous();
                 let network = (rendezvous.cluster, rendezvous.shard_count);
                 self.carrier.check_network(network, self.engine.is_empty())?;
-                self.carrier.check_may_join(rendezvous.rln, self.engine.is_empty())?;
+                // A feed's follower sends nothing by Waku.
+                if invite.feed().is_none() {
+                    self.carrier.check_may_join(rendezvous.rln, self.engine.is_empty())?;
+                }
                 let is_new_feed = invite.feed().is_some() && self.engine.join_state(invite)? == JoinState::Waiting;
                 self.with_engine(|engine, cx| engine.join(cx, invite, options))?;
                 let addresses = rendezvous.addresses.iter().filter_map(|bytes| Multiaddr::try_from(bytes.clone()).ok());
@@ -205,7 +208,7 @@ impl Worker {
         let mut status = self.carrier.status(self.engine.fingerprint(), channels, self.engine.joining());
         status.obstacle = self.tree_obstacle(None).or(status.obstacle);
         status.rln = self.carrier.rln_report(&self.engine);
-        let quota = status.rln.as_ref().filter(|_| !self.engine.is_empty());
+        let quota = status.rln.as_ref().filter(|_| status.uses_waku());
         let quota = quota.and_then(|rln| rln.obstacle(self.carrier.clock.now().wall));
         status.obstacle = self.failure.as_ref().map(|(error, _)| error.to_string()).or(quota).or(status.obstacle);
         Ok(status)

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::worker::Worker;
 use crate::request::{Answer, Reply};
-use crate::{Error, Stage};
+use crate::{Error, Kind, Stage};
 
 /// How long writers get to answer the head of a reader that has just come back. Only they can tell it
 /// of messages that the stores no longer hold.
@@ -103,9 +103,14 @@ impl Worker {
         if !done && self.carrier.is_alone() {
             return Err(Error::Unreachable(self.carrier.obstacle().unwrap_or_default()));
         }
-        // A flush that has nothing to send only waits to catch up.
-        let sends = !(done || matches!(condition, Condition::Flushed) && self.engine.is_flushed());
-        if let Some(cause) = self.carrier.barred_for_now().filter(|_| sends) {
+        let by_waku = match condition {
+            Condition::Joined { invite, .. } => invite.feed().is_none(),
+            Condition::Reached { channel, .. } => {
+                self.engine.quota(0).is_some() && self.engine.status(channel)?.kind != Kind::Feed
+            }
+            _ => !self.engine.is_flushed(),
+        };
+        if let Some(cause) = self.carrier.barred_for_now().filter(|_| by_waku && !done) {
             return Err(Error::Unreachable(cause));
         }
         Ok(done.then_some(Reply::Done))
