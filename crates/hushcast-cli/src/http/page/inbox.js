@@ -389,7 +389,7 @@ async function enter() {
   $("inbox").hidden = false;
   $("stores-card").hidden = grant.channels.length > 0;
   for (const details of document.querySelectorAll("details")) {
-    details.open = matchMedia("(min-width: 62rem)").matches && !(details === $("stores-card") && details.hidden);
+    details.open = matchMedia("(min-width: 62rem)").matches && !(details.id === "stores-card" && details.hidden);
   }
   await listen();
 }
