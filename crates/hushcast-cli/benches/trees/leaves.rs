@@ -81,6 +81,8 @@ pub fn limiter() {
             tokio::spawn(async move { flooder.post(floods, 1 << 40, window).await });
             while !matches!(poster.next().await, Event::Current(_)) {}
             while !matches!(reader.next().await, Event::Packet(_)) {}
+            // A new root holds posters up for 4 s, in which the limiter has nothing to send.
+            let _ = tokio::time::timeout(SPAN / 2, async { while reader.events.recv().await.is_some() {} }).await;
 
             let node = hushcast::Home::open(&home.path, Options::default()).await.unwrap();
             let sent = async || (node.status().await.unwrap().trees.sent, Instant::now());
