@@ -97,13 +97,14 @@ pub fn limiter() {
                 let _ = tokio::time::timeout(pause, async { while reader.events.recv().await.is_some() {} }).await;
             }
             let (after, end) = sent().await;
+            let achieved = (after - before) as f64 / (end - start).as_secs_f64();
             delays.sort();
             println!(
-                "--tree-rate {rate}: sent {:.1} a second; a quiet stream's packets took {:.1?} (median), {:.1?} at most",
-                (after - before) as f64 / (end - start).as_secs_f64(),
+                "--tree-rate {rate}: sent {achieved:.1} a second; a quiet stream's packets took {:.1?} (median), {:.1?} at most",
                 delays[delays.len() / 2],
                 delays[delays.len() - 1],
             );
+            assert!((achieved / rate as f64 - 1.0).abs() <= 0.02, "the limiter has to keep within 2% of its rate");
         });
     }
 }
@@ -146,6 +147,8 @@ pub fn full() {
         bytes.len() as f64 / f64::from(1 << 20),
         peak.unwrap() / 1024.0
     );
+    assert!((127 << 20..=129 << 20).contains(&bytes.len()), "the file has to be about 128 MiB");
+    assert!(peak.unwrap() < 64.0 * 1024.0, "the node has to stay under 64 MiB");
 
     drop((leaves, up));
     assert_eq!(fs::metadata(&path).unwrap().len(), bytes.len() as u64);

@@ -1,6 +1,7 @@
 //! Measures subscription trees on real nodes on loopback.
 //!
-//! `cargo bench --bench trees [-- heal|bytes|limiter|full|speed]`. A run in which anything is missing fails.
+//! `cargo bench --bench trees [-- heal|bytes|limiter|full|speed]`. A run fails if anything is missing, or
+//! if it misses a bound.
 
 #![allow(clippy::unwrap_used, reason = "a benchmark has nobody to report errors to")]
 

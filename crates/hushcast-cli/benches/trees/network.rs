@@ -94,6 +94,7 @@ pub fn heal() {
     println!(
         "{NODES} nodes: {followers} followers got all {MESSAGES} messages across the root's kill -9; longest pause {pause:.2?}"
     );
+    assert!(pause <= Duration::from_secs(10), "the feed has to go on within 10 s");
 }
 
 pub fn bytes() {
