@@ -22,7 +22,7 @@ pub(crate) enum Book<'a> {
     Senders(&'a str),
     /// By number and id: one such sender's messages that wait for earlier ones.
     Held(&'a str, &'a [u8; 32]),
-    /// By number: the digests of a stream's packets.
+    /// By number, in a ring: the digests of a stream's packets.
     Packets(&'a str, StreamKey),
     /// By branch and number: its messages that wait for earlier ones.
     Waiting(&'a str, StreamKey),
@@ -55,6 +55,13 @@ impl Book<'_> {
         until: Timestamp,
     ) -> Stored<()> {
         storage.put_note(&codec::encode(&self), key, Some((&codec::encode(value), until)))
+    }
+
+    pub(crate) fn clear(self, storage: &mut dyn Storage) -> Stored<()> {
+        while let Some((key, _)) = storage.notes(&codec::encode(&self), &[], 1)?.pop() {
+            self.erase(storage, &key)?;
+        }
+        Ok(())
     }
 
     pub(crate) fn erase(self, storage: &mut dyn Storage, key: &[u8]) -> Stored<()> {

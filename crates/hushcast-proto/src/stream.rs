@@ -1,8 +1,9 @@
 //! The engine's side of subscription trees.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use data_encoding::{HEXLOWER, HEXLOWER_PERMISSIVE};
 use ed25519_dalek::SigningKey;
@@ -56,9 +57,11 @@ impl FromStr for StreamKey {
 /// The streams that a home subscribes to.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Streams {
-    /// Each with a number for the feed that reads it. A feed that newly reads a stream is to be shown
-    /// its recent packets, even if another has been.
+    /// Each with a number that is new whenever a feed takes it up. That feed is then to be shown its
+    /// recent packets, even if the node was subscribed already.
     pub feeds: BTreeSet<(StreamKey, u64)>,
+    /// The ids of the peers that lead to each of those, the best first.
+    pub ways: BTreeMap<StreamKey, Arc<[Vec<u8>]>>,
     /// Those on which the other end of a pair sends envelopes.
     pub incoming: BTreeSet<StreamKey>,
     /// Those on which this home does.

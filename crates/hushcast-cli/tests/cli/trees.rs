@@ -103,6 +103,56 @@ fn a_burst_reaches_every_follower_across_the_death_of_the_root() {
     assert_eq!(next, 601);
 }
 
+/// Two hubs that know nothing of each other, each with three feeds that have one message. Returns names and codes.
+fn two_networks() -> ([(Home, Up); 2], Vec<(String, String)>) {
+    let (hubs, mut feeds) = ([(); 2].map(|()| network(1).remove(0)), Vec::new());
+    for number in 0..6 {
+        let (hub, name) = (&hubs[number % 2].0, format!("feed{number}"));
+        hub.ok(&["new", &name, "--kind", "feed"]);
+        hub.ok(&["send", &name, &name, "--wait", "stored"]);
+        let code = hub.ok(&["invite", &name]).text().trim().to_owned();
+        feeds.push((name, code));
+    }
+    (hubs, feeds)
+}
+
+fn news_of(home: &Home, name: &str) -> Vec<String> {
+    home.ok(&["listen", name, "--once", "--json"]).json().iter().map(brief).collect()
+}
+
+#[test]
+fn a_leaf_reads_writes_and_passes_on_each_feed_on_its_own_network() {
+    let (hubs, feeds) = two_networks();
+    let (both, second_hand) = (passing_writer(&hubs[0].1, "desk"), Home::new());
+    let reader = follower(&both, &[], &[]);
+    for (_, code) in &feeds {
+        both.ok(&["join", code]);
+    }
+    for (name, _) in &feeds {
+        second_hand.ok(&["join", both.ok(&["invite", name]).text().trim()]);
+    }
+    for (number, (name, _)) in feeds.iter().enumerate() {
+        hubs[number % 2].0.ok(&["send", name, "again", "--wait", "stored"]);
+        for home in [&both, &second_hand] {
+            assert_eq!(news_of(home, name), [name.as_str(), "again"]);
+        }
+    }
+    both.ok(&["send", "ops", "from a leaf"]);
+    assert_eq!(reader.news(), ["from a leaf"]);
+    assert!(hubs.iter().all(|(hub, _)| hub.status()["trees"]["neighbours"] == 0));
+}
+
+#[test]
+fn a_follower_that_carries_trees_makes_one_network_of_two() {
+    let (hubs, feeds) = two_networks();
+    let (reader, _up) = network(1).remove(0);
+    feeds.iter().for_each(|(_, code)| _ = reader.ok(&["join", code]));
+    hubs.iter().for_each(|(hub, _)| wait_for(|| hub.status()["trees"]["neighbours"] == 2));
+    for (name, _) in &feeds {
+        assert_eq!(brief(&reader.start(&["listen", name, "--json"]).event()), *name);
+    }
+}
+
 #[test]
 fn neighbours_in_trees_are_not_sent_every_shard_outside_the_mesh() {
     let nodes = network(10);

@@ -1,5 +1,8 @@
 //! Making, joining and vouching for feeds, and what the engine and the trees tell each other.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
 use super::Engine;
 use crate::error::check_member_name;
 use crate::feed::Feed;
@@ -61,14 +64,26 @@ impl Engine {
     }
 
     /// Has a feed that this home writes vouch for another, or withdraw that.
-    pub fn vouch(&mut self, name: &str, key: StreamKey, vouched: bool) -> Result<(), Error> {
+    pub fn vouch(&mut self, cx: &mut Context, name: &str, key: StreamKey, vouched: bool) -> Result<(), Error> {
         let kind = self.status(name)?.kind;
         match self.publics.feeds.iter_mut().find(|feed| feed.name() == name) {
-            Some(feed) => feed.vouch(key, vouched),
+            Some(feed) => feed.vouch(key, vouched, cx.now.wall),
             None => Err(Error::Setting(format!(
                 "{name:?} is a {kind}, and only a feed can vouch; make one with --kind feed"
             ))),
         }
+    }
+
+    /// The stream of the channel, if it is a feed.
+    pub fn feed_key(&self, name: &str) -> Option<StreamKey> {
+        self.publics.feeds.iter().find(|feed| feed.name() == name).map(Feed::key)
+    }
+
+    /// Notes the ids of the peers that a feed's code names. Returns all its ways, the best first.
+    pub fn add_ways(&mut self, key: StreamKey, named: &[Vec<u8>]) -> &[Vec<u8>] {
+        let Some(feed) = self.publics.feeds.iter_mut().find(|feed| feed.key() == key) else { return &[] };
+        feed.add_ways(named);
+        feed.ways()
     }
 
     /// Whether the channel, or with `None` any, is a feed.
@@ -87,10 +102,17 @@ impl Engine {
     }
 
     pub(super) fn streams(&self) -> Streams {
-        let feeds = self.publics.feeds.iter().flat_map(|feed| feed.streams().map(|key| (key, feed.id)));
+        let mut ways = BTreeMap::new();
+        for feed in &self.publics.feeds {
+            // A stream that is only vouched for has no code, and is sought where its voucher is.
+            let own: Arc<[Vec<u8>]> = feed.ways().into();
+            feed.streams().for_each(|key| _ = ways.entry(key).or_insert_with(|| own.clone()));
+            ways.insert(feed.key(), own);
+        }
         let pairs = || self.conversations.values().map(|conversation| &conversation.trees);
         Streams {
-            feeds: feeds.collect(),
+            feeds: self.publics.feeds.iter().flat_map(Feed::subscriptions).collect(),
+            ways,
             incoming: pairs().flat_map(|trees| &trees.incoming).copied().collect(),
             outgoing: pairs().flat_map(|trees| &trees.outgoing).copied().collect(),
         }

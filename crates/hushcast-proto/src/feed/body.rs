@@ -13,6 +13,8 @@ pub(super) const ROOM: usize = 784;
 const MOST_PARTS: u16 = ((limits::PAYLOAD + (64 << 10)) / ROOM) as u16;
 pub(super) const PAGE: usize = ROOM / 32;
 pub(super) const PAGES: u8 = (limits::VOUCHES / PAGE) as u8;
+/// A time, a nonce and empty content. Anything shorter could only fill an inbox with rejections.
+const SHORTEST_ENTRY: usize = 15;
 /// Leaves room to count on from any number that is accepted.
 const HIGHEST_SEQ: u64 = 1 << 62;
 
@@ -68,7 +70,7 @@ impl Body {
     pub(super) fn decode(bytes: &[u8]) -> Option<Self> {
         let (VERSION, body) = codec::decode::<(u8, Self)>(bytes)? else { return None };
         let sound = match &body.cargo {
-            Cargo::Whole(_) => true,
+            Cargo::Whole(entries) => !entries.is_empty() && entries.iter().all(|it| it.len() >= SHORTEST_ENTRY),
             Cargo::Part { number, of, .. } => number < of && *of <= MOST_PARTS,
             Cargo::Vouches { page, keys } => *page < PAGES && keys.len() <= PAGE,
         };
@@ -81,6 +83,12 @@ impl Body {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_shortest_entry_is_an_empty_message() {
+        let entry = crate::message::Entry { time: 0, nonce: [0; 8], content: "".into() };
+        assert_eq!(codec::size(&entry), SHORTEST_ENTRY);
+    }
 
     #[test]
     fn the_largest_bodies_fit_a_packet() {

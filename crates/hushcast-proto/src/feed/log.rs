@@ -14,6 +14,8 @@ use crate::storage::Stored;
 use crate::{Context, Event, Message, MessageId, Schema, StreamKey, Timestamp, codec, inbox};
 
 const MOST_PARTIAL: usize = 4;
+/// What a note takes beside its entry.
+const NOTE_BYTES: u64 = 128;
 const MOST_GAPS: usize = 256;
 /// Whatever is dropped after this long ends in a gap.
 const KEPT_FOR: i64 = 30 * DAY as i64;
@@ -48,6 +50,8 @@ pub(super) struct Log {
     /// The last that is known to have been sent whole.
     pub(super) known: u64,
     given_up: Indices,
+    /// What its waiting messages take in storage, at most.
+    pub(super) waiting_bytes: u64,
     /// The parts that have come of each long message.
     partial: BTreeMap<(u64, Digest), Indices>,
     /// Its numbers no longer tell what has been delivered.
@@ -67,6 +71,7 @@ impl Log {
             next: base,
             known: base - 1,
             given_up: Indices::default(),
+            waiting_bytes: 0,
             partial: BTreeMap::new(),
             forked: false,
             last_packet: 0,
@@ -101,6 +106,7 @@ impl Log {
         self.hear_of(seq);
         if seq > self.next {
             let (book, until) = (Book::Waiting(reading.channel, reading.key), cx.now.wall.saturating_add(KEPT_FOR));
+            self.waiting_bytes += entry.len() as u64 + NOTE_BYTES;
             return book.put(cx.storage, &self.note_key(seq, &digest(entry)), &(seq, Bytes::new(entry)), until);
         }
         self.deliver(cx, reading, seq, entry)?;
@@ -142,9 +148,14 @@ impl Log {
             match note.filter(|(key, _)| key.starts_with(&first[..size_of::<Branch>()])) {
                 Some((key, (seq, entry))) if seq <= self.next => {
                     book.erase(cx.storage, &key)?;
+                    self.waiting_bytes = self.waiting_bytes.saturating_sub(entry.len() as u64 + NOTE_BYTES);
                     self.deliver(cx, reading, seq, &entry)?;
                 }
-                later => return Ok(later.map(|(_, (seq, _))| seq)),
+                Some((_, (seq, _))) => return Ok(Some(seq)),
+                None => {
+                    self.waiting_bytes = 0;
+                    return Ok(None);
+                }
             }
         }
     }
@@ -168,8 +179,30 @@ impl Log {
             if digest(&entry) == message.1 {
                 self.take(cx, reading, message.0, &entry)?;
             }
-        } else if let Some(&oldest) = self.partial.keys().next().filter(|_| self.partial.len() > MOST_PARTIAL) {
-            self.gather(cx, reading, oldest)?;
+        } else if self.partial.len() > MOST_PARTIAL {
+            self.drop_partial(cx, reading)?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn partials(&self) -> usize {
+        self.partial.len()
+    }
+
+    /// The oldest long message that is incomplete becomes a gap.
+    pub(super) fn drop_partial(&mut self, cx: &mut Context, reading: &Reading) -> Stored<()> {
+        let Some(&oldest) = self.partial.keys().next() else { return Ok(()) };
+        self.hear_of(oldest.0);
+        self.gather(cx, reading, oldest).map(drop)
+    }
+
+    /// Delivers or gives up all that it has in storage.
+    pub(super) fn close(mut self, cx: &mut Context, reading: &Reading) -> Stored<()> {
+        while !self.partial.is_empty() {
+            self.drop_partial(cx, reading)?;
+        }
+        while self.is_stalled() {
+            self.give_up(cx, reading)?;
         }
         Ok(())
     }

@@ -31,6 +31,9 @@ use crate::{
     Receipt, Role, Schema, Secret, StreamKey, StreamNews, Ticket, TopicCarrier, TopicSettings, limits,
 };
 
+/// Two codes' worth.
+const MOST_WAYS: usize = 16;
+
 /// What only a feed has to say about itself.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct FeedStatus {
@@ -69,6 +72,8 @@ pub(crate) struct State {
     schema: Option<Schema>,
     gap_wait: u64,
     depth: u8,
+    /// The ids of the peers that its codes have named, the earliest first.
+    ways: Vec<Vec<u8>>,
     watch: Option<Watch>,
     outbox: Outbox,
 }
@@ -79,12 +84,21 @@ impl State {
     }
 }
 
+/// A stream that is read.
+#[derive(Clone, Copy)]
+struct Strand {
+    /// How many vouches away it is.
+    steps: u8,
+    /// In which weave it was taken up.
+    since: u64,
+}
+
 pub(crate) struct Feed {
     pub(crate) id: u64,
     state: Row<State>,
     pub(crate) sources: Table<StreamKey, Source>,
-    /// The streams that are read, and how many vouches away each is.
-    followed: BTreeMap<StreamKey, u8>,
+    followed: BTreeMap<StreamKey, Strand>,
+    weaves: u64,
     beyond_limit: bool,
     /// Some vouch has changed since `followed` was worked out.
     rewoven: bool,
@@ -104,6 +118,7 @@ impl Feed {
             schema: None,
             gap_wait: DEFAULT_GAP_WAIT,
             depth: 0,
+            ways: Vec::new(),
             watch: None,
             outbox: Outbox::new(cx),
         };
@@ -111,8 +126,17 @@ impl Feed {
     }
 
     pub(crate) fn new(id: u64, state: Row<State>) -> Self {
-        let followed = BTreeMap::from([(state.key, 0)]);
-        Self { id, state, sources: Table::default(), followed, beyond_limit: false, rewoven: true, long_draft: None }
+        let followed = BTreeMap::from([(state.key, Strand { steps: 0, since: 0 })]);
+        Self {
+            id,
+            state,
+            sources: Table::default(),
+            followed,
+            weaves: 0,
+            beyond_limit: false,
+            rewoven: true,
+            long_draft: None,
+        }
     }
 
     pub(crate) fn key(&self) -> StreamKey {
@@ -121,6 +145,29 @@ impl Feed {
 
     pub(crate) fn streams(&self) -> impl Iterator<Item = StreamKey> {
         self.followed.keys().copied()
+    }
+
+    /// A stream that is dropped and taken up again between two polls has another number, and so is replayed.
+    pub(crate) fn subscriptions(&self) -> impl Iterator<Item = (StreamKey, u64)> {
+        self.followed.iter().map(|(&key, strand)| (key, self.id.wrapping_add(strand.since)))
+    }
+
+    pub(crate) fn ways(&self) -> &[Vec<u8>] {
+        &self.state.ways
+    }
+
+    /// New ways go last, because the followers so far know only the old ones.
+    pub(crate) fn add_ways(&mut self, named: &[Vec<u8>]) {
+        let named = &named[..named.len().min(MOST_WAYS)];
+        let ways = &mut self.state.edit().ways;
+        for way in named {
+            if !ways.contains(way) {
+                ways.push(way.clone());
+            }
+        }
+        if ways.len() > MOST_WAYS {
+            ways.retain(|way| named.contains(way));
+        }
     }
 
     /// Whether it has had the recent packets of every stream that it reads.
@@ -148,7 +195,7 @@ impl Feed {
 
     pub(crate) fn handle(&mut self, cx: &mut Context, key: StreamKey, news: StreamNews) -> Stored<()> {
         if std::mem::take(&mut self.rewoven) {
-            self.weave();
+            self.weave(cx)?;
         }
         if !self.followed.contains_key(&key) {
             return Ok(());
@@ -179,12 +226,10 @@ impl Feed {
             return Ok(());
         }
         self.rewoven |= matches!(body.cargo, body::Cargo::Vouches { .. });
-        let source = self.sources.edit_or_default(key);
-        if key == self.state.key && body.branch == self.state.outbox.branch {
-            source.log(cx, &self.state.reading(key), body.branch, (&body.from, body.base))?.forked = true;
-            self.state.edit().outbox.begin_another_life(cx);
+        if key == self.state.key && self.state.outbox.is_overtaken_by(number, &body) {
+            self.begin_another_life(cx, &body)?;
         }
-        source.unpack(cx, &self.state.reading(key), number, body)
+        self.sources.edit_or_default(key).unpack(cx, &self.state.reading(key), number, body)
     }
 
     fn give_up_gaps(&mut self, cx: &mut Context, alarm: &mut Alarm) -> Stored<()> {
@@ -260,8 +305,7 @@ impl Public for Feed {
         if let Some(every) = every {
             state.watch = every.map(|every| Watch::new(every, cx.now.wall));
         }
-        self.weave();
-        Ok(())
+        Ok(self.weave(cx)?)
     }
 
     fn accept(&mut self, cx: &mut Context, contents: Vec<Content>) -> Result<Vec<Receipt>, Error> {
@@ -274,11 +318,11 @@ impl Public for Feed {
 
     fn poll(&mut self, cx: &mut Context, carrier: &mut Carrier) -> Stored<u64> {
         let mut alarm = Alarm::NEVER;
-        if carrier.network.trees {
+        if carrier.network.trees && alarm.is_due(self.state.outbox.paused_until, cx.now.steady) {
             self.transmit(cx, &mut carrier.posts)?;
         }
         if std::mem::take(&mut self.rewoven) {
-            self.weave();
+            self.weave(cx)?;
         }
         self.give_up_gaps(cx, &mut alarm)?;
         self.judge_silence(cx, carrier.network.trees, &mut alarm)?;
@@ -289,10 +333,10 @@ impl Public for Feed {
 
     fn status(&self) -> ChannelStatus {
         let state = &self.state;
-        let others = self.followed.iter().filter(|(_, steps)| **steps > 0);
+        let others = self.followed.iter().filter(|(_, strand)| strand.steps > 0);
         let writer = |key| Some(self.sources.get(key)?.name()?.into());
         let mut followed: Vec<_> =
-            others.map(|(key, &steps)| Followed { key: *key, steps, writer: writer(key) }).collect();
+            others.map(|(key, strand)| Followed { key: *key, steps: strand.steps, writer: writer(key) }).collect();
         followed.sort_by_key(|followed| followed.steps);
         let vouches = self.vouches().into_iter().collect();
         let expected =

@@ -1,19 +1,30 @@
 //! Posting: subscribe, read the recent packets, and send with the next number.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use super::Feed;
 use super::body::{Body, Branch, Cargo, ROOM, digest};
+use crate::context::SECOND;
 use crate::message::Entry;
 use crate::rows::{Key, read};
 use crate::storage::Stored;
 use crate::{
     CACHED_PACKETS, Content, Context, Error, POST_WINDOW, Post, Progress, Receipt, Secret, StorageError, StreamKey,
-    codec, inbox, limits,
+    Timestamp, codec, inbox, limits,
 };
+
+const MOST_RUNS: usize = 64;
+
+/// The first packet that one process posted. A copy of a home parts from the original at one of these.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Run {
+    seq: u64,
+    number: u64,
+    time: Timestamp,
+}
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Outbox {
@@ -30,11 +41,24 @@ pub(super) struct Outbox {
     draft_bytes: u64,
     /// Vouches to add or withdraw, once the present list has been read.
     pub(super) edits: BTreeMap<StreamKey, bool>,
+    /// The latest of those, posted or not, and when each was made.
+    past_edits: VecDeque<(StreamKey, bool, Timestamp)>,
     /// How many packets this home has made. It keeps a cache's worth, in case the tree has lost them.
     posted: u64,
     /// The packets that no tree is known to have, each with the last message that ends in or before it.
     unkept: BTreeMap<u64, u64>,
+    /// The first message of each packet that it keeps of this life. Drafts stay from the oldest on.
+    kept: VecDeque<u64>,
+    runs: VecDeque<Run>,
 
+    /// The last of `runs` is this process's.
+    #[serde(skip)]
+    running: bool,
+    #[serde(skip)]
+    pub(super) paused_until: u64,
+    /// Its pages of vouches may have had numbers too low for any cache.
+    #[serde(skip)]
+    pub(super) pages_in_doubt: bool,
     #[serde(skip)]
     flying: BTreeSet<u64>,
     #[serde(skip)]
@@ -54,14 +78,80 @@ impl Outbox {
         self.cut == self.accepted && self.edits.is_empty() && self.unkept.is_empty()
     }
 
-    /// Another copy of this home has written on its branch.
-    pub(super) fn begin_another_life(&mut self, cx: &mut Context) {
-        self.former_life = Some(std::mem::replace(&mut self.branch.life, cx.random()));
-        (self.before, self.parts_cut) = (self.cut, 0);
+    pub(super) fn edit_vouch(&mut self, key: StreamKey, vouched: bool, time: Timestamp) {
+        self.edits.insert(key, vouched);
+        self.past_edits.retain(|edit| edit.0 != key);
+        self.past_edits.truncate(limits::VOUCHES - 1);
+        self.past_edits.push_front((key, vouched, time));
+    }
+
+    /// Whether another copy of this home wrote this new packet: on its branch, or before this one took
+    /// a number that was no higher.
+    pub(super) fn is_overtaken_by(&self, number: u64, body: &Body) -> bool {
+        let unaware = self.runs.iter().any(|run| run.time > body.time && run.number <= number);
+        body.branch == self.branch || body.branch.poster == self.branch.poster && unaware
+    }
+
+    fn note_packet(&mut self, packet: Run) {
+        self.kept.push_back(packet.seq);
+        if self.kept.len() as u64 > CACHED_PACKETS {
+            self.kept.pop_front();
+        }
+        if !std::mem::replace(&mut self.running, true) {
+            self.runs.push_back(packet);
+        }
+        if self.runs.len() > MOST_RUNS
+            && let Some(oldest) = self.runs.pop_front()
+        {
+            self.runs[0] = Run { time: self.runs[0].time, ..oldest };
+        }
+    }
+
+    /// The first message that may have been posted unaware of a packet of this time.
+    fn first_in_doubt(&self, time: Timestamp) -> Option<u64> {
+        let present = self.runs.back().filter(|_| self.running);
+        self.runs.iter().find(|run| run.time > time).or(present).map(|run| run.seq)
+    }
+
+    fn first_draft(&self) -> u64 {
+        self.kept.front().copied().unwrap_or(self.cut + 1)
     }
 }
 
 impl Feed {
+    /// What this copy posted unaware of `other` may have had numbers too low for any cache. The new life
+    /// begins there: it posts again the drafts that are left, and readers get a gap for any before them.
+    pub(super) fn begin_another_life(&mut self, cx: &mut Context, other: &Body) -> Stored<()> {
+        let (key, series) = (self.state.key, Key::Feed(self.id).bytes());
+        let (reading, outbox) = (self.state.reading(key), &self.state.outbox);
+        let doubt = outbox.first_in_doubt(other.time);
+        let (base, in_doubt) = (doubt.unwrap_or(outbox.cut + 1), doubt.is_some());
+        let again = base.max(outbox.first_draft());
+        let source = self.sources.edit_or_default(key);
+        source.log(cx, &reading, other.branch, (&other.from, other.base))?.forked = true;
+        if let Some(log) = source.logs.get_mut(&outbox.branch).filter(|_| in_doubt) {
+            log.pass_own(base - 1, log.last_packet);
+        }
+
+        let outbox = &mut self.state.edit().outbox;
+        for seq in again..=outbox.cut {
+            outbox.draft_bytes += cx.storage.body(&series, seq)?.map_or(0, |draft| draft.len() as u64);
+        }
+        outbox.former_life = Some(std::mem::replace(&mut outbox.branch.life, cx.random()));
+        (outbox.before, outbox.cut, outbox.parts_cut) = (base - 1, again - 1, 0);
+        outbox.stored = outbox.stored.min(again - 1);
+        outbox.unkept.values_mut().for_each(|through| *through = (again - 1).min(*through));
+        (outbox.kept, outbox.runs, outbox.running) = Default::default();
+        if in_doubt {
+            // The other copy's later packets are on their way, and have to be numbered past.
+            (outbox.paused_until, outbox.pages_in_doubt) = (cx.now.steady + SECOND, true);
+            let later = outbox.past_edits.iter().filter(|edit| edit.2 > other.time);
+            outbox.edits.extend(later.map(|&(key, vouched, _)| (key, vouched)));
+        }
+        self.long_draft = None;
+        Ok(())
+    }
+
     pub(super) fn check_may_write(&self) -> Result<(), Error> {
         self.state.seed.as_ref().map(drop).ok_or_else(|| Error::ReadOnly(self.state.name.clone()))
     }
@@ -160,7 +250,6 @@ impl Feed {
         };
         outbox.cut += 1;
         outbox.draft_bytes = outbox.draft_bytes.saturating_sub(size as u64);
-        cx.storage.delete_items(&series, outbox.cut + 1)?;
         Ok(cargo)
     }
 
@@ -182,6 +271,8 @@ impl Feed {
         let outbox = &mut self.state.edit().outbox;
         outbox.posted += 1;
         outbox.unkept.insert(number, cut);
+        outbox.note_packet(Run { seq, number, time: body.time });
+        cx.storage.delete_items(&Key::Feed(self.id).bytes(), outbox.first_draft())?;
         Ok((number, bytes))
     }
 

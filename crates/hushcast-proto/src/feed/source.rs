@@ -17,6 +17,9 @@ use crate::{CACHED_PACKETS, Context, Event, StreamKey, Timestamp};
 const MOST_LOGS: usize = 256;
 const MOST_RUNS: usize = 256;
 const MOST_RIVALS: usize = 32;
+const MOST_DIGESTS: u64 = 4096;
+const MOST_WAITING_BYTES: u64 = 4 << 20;
+const MOST_PARTIALS: usize = 8;
 const DIGESTS_KEPT_FOR: i64 = 90 * DAY as i64;
 
 #[derive(Default, Serialize, Deserialize)]
@@ -46,6 +49,11 @@ impl Source {
         self.logs.values().max_by_key(|log| log.last_packet).map(|log| log.name.as_str())
     }
 
+    pub(super) fn erase_notes(cx: &mut Context, &Reading { channel, key, .. }: &Reading) -> Stored<()> {
+        let books = [Book::Packets(channel, key), Book::Waiting(channel, key), Book::Parts(channel, key)];
+        books.into_iter().try_for_each(|book| book.clear(cx.storage))
+    }
+
     /// Records a packet, and reports a collision. Returns whether it is new.
     pub(super) fn record(
         &mut self,
@@ -54,10 +62,11 @@ impl Source {
         number: u64,
         (body, bytes): (&Body, &[u8]),
     ) -> Stored<bool> {
-        let (book, key) = (Book::Packets(reading.channel, reading.key), number.to_be_bytes());
+        let (book, key) = (Book::Packets(reading.channel, reading.key), (number % MOST_DIGESTS).to_be_bytes());
         let (mut rivals, packet): (Vec<(Digest, [u8; 4])>, _) = (Vec::new(), (digest(bytes), body.branch.poster));
         if self.seen.contains(number) {
-            rivals = book.get(cx.storage, &key)?.unwrap_or_default();
+            let note = book.get::<(u64, Vec<(Digest, [u8; 4])>)>(cx.storage, &key)?;
+            rivals = note.filter(|(noted, _)| *noted == number).unwrap_or_default().1;
             // With its digest forgotten, only its time tells a replay from a long-restored writer's news.
             if rivals.contains(&packet) || rivals.len() == MOST_RIVALS || rivals.is_empty() && body.time <= self.latest
             {
@@ -71,7 +80,7 @@ impl Source {
             cx.storage.append(reading.channel, &collision)?;
         }
         rivals.push(packet);
-        book.put(cx.storage, &key, &rivals, cx.now.wall.saturating_add(DIGESTS_KEPT_FOR))?;
+        book.put(cx.storage, &key, &(number, rivals), cx.now.wall.saturating_add(DIGESTS_KEPT_FOR))?;
         self.seen.add(number..number.saturating_add(1));
         self.newest = self.newest.max(number);
         if self.seen.run_count() > MOST_RUNS {
@@ -97,8 +106,9 @@ impl Source {
         if !self.logs.contains_key(&branch) {
             if self.logs.len() == MOST_LOGS
                 && let Some((&quietest, _)) = self.logs.iter().min_by_key(|(_, log)| log.last_packet)
+                && let Some(evicted) = self.logs.remove(&quietest)
             {
-                self.logs.remove(&quietest);
+                evicted.close(cx, reading)?;
             }
             let mut log = Log::new(name.into(), branch, base);
             for (_, earlier) in self.logs.iter_mut().filter(|(other, _)| other.poster == branch.poster) {
@@ -126,7 +136,23 @@ impl Source {
                 log.take_part(cx, reading, (body.seq, digest), (number, of), &bytes)
             }
             Cargo::Vouches { .. } => Ok(()),
+        }?;
+        self.shed(cx, reading)
+    }
+
+    /// Stops waiting for what is missing, as far as it takes to keep the stream's notes within their limits.
+    fn shed(&mut self, cx: &mut Context, reading: &Reading) -> Stored<()> {
+        while self.logs.values().map(Log::partials).sum::<usize>() > MOST_PARTIALS
+            && let Some(log) = self.logs.values_mut().filter(|log| log.partials() > 0).min_by_key(|log| log.last_packet)
+        {
+            log.drop_partial(cx, reading)?;
         }
+        while self.logs.values().map(|log| log.waiting_bytes).sum::<u64>() > MOST_WAITING_BYTES
+            && let Some(log) = self.logs.values_mut().max_by_key(|log| log.waiting_bytes)
+        {
+            log.give_up(cx, reading)?;
+        }
+        Ok(())
     }
 
     pub(super) fn is_stalled(&self) -> bool {

@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use super::Feed;
 use super::body::{Cargo, PAGE, PAGES};
-use crate::{CACHED_PACKETS, Error, StreamKey, limits};
+use super::{Feed, Source, Strand};
+use crate::storage::Stored;
+use crate::{CACHED_PACKETS, Context, Error, StreamKey, Timestamp, limits};
 
 /// A page is posted again once this many packets have followed it.
 const REPOST_AFTER: u64 = CACHED_PACKETS - 2 * PAGES as u64;
@@ -19,7 +20,7 @@ impl Feed {
         posted.chain(edits.keys().copied()).filter(|key| edits.get(key) != Some(&false)).collect()
     }
 
-    pub(crate) fn vouch(&mut self, key: StreamKey, vouched: bool) -> Result<(), Error> {
+    pub(crate) fn vouch(&mut self, key: StreamKey, vouched: bool, time: Timestamp) -> Result<(), Error> {
         self.check_may_write()?;
         let (name, vouches) = (&self.state.name, self.vouches());
         let refusal = match (vouched, vouches.contains(&key)) {
@@ -31,7 +32,7 @@ impl Feed {
                 format!("{name:?} vouches for its limit of {} feeds; withdraw one first", limits::VOUCHES)
             }
             _ => {
-                self.state.edit().outbox.edits.insert(key, vouched);
+                self.state.edit().outbox.edit_vouch(key, vouched, time);
                 return Ok(());
             }
         };
@@ -56,13 +57,13 @@ impl Feed {
             // Another poster has filled the list.
             self.state.edit().outbox.edits.clear();
         }
-        let is_writing = !self.state.outbox.is_empty();
+        let is_writing = !self.state.outbox.is_empty() || self.state.outbox.pages_in_doubt;
         let (&page, _) = source.pages.iter().find(|(_, (at, _))| is_writing && source.newest - at >= REPOST_AFTER)?;
         Some(Cargo::Vouches { page, keys: posted(page) })
     }
 
     /// Works out which streams are within the depth: the nearest first, as far as the limit allows.
-    pub(super) fn weave(&mut self) {
+    pub(super) fn weave(&mut self, cx: &mut Context) -> Stored<()> {
         let mut followed = BTreeMap::from([(self.state.key, 0)]);
         let mut queue = VecDeque::from([(self.state.key, 0)]);
         self.beyond_limit = false;
@@ -87,10 +88,15 @@ impl Feed {
         for key in self.sources.ids().into_iter().filter(|key| !followed.contains_key(key)) {
             if self.sources.len() > MOST_REMEMBERED {
                 self.sources.remove(key);
+                Source::erase_notes(cx, &self.state.reading(key))?;
             } else if let Some(source) = self.sources.transient(key) {
                 (source.current, source.informed) = (false, false);
             }
         }
-        self.followed = followed;
+        self.weaves += 1;
+        let since = |key| self.followed.get(&key).map_or(self.weaves, |strand| strand.since);
+        let strands = followed.into_iter().map(|(key, steps)| (key, Strand { steps, since: since(key) })).collect();
+        self.followed = strands;
+        Ok(())
     }
 }

@@ -60,6 +60,11 @@ impl Disk {
         self.items.values().map(|item| item.1.len()).sum()
     }
 
+    /// How many notes there are, and the bytes of their values.
+    pub fn note_sizes(&self) -> (usize, usize) {
+        (self.notes.len(), self.notes.values().map(Vec::len).sum())
+    }
+
     pub fn with_identity_of(&self, other: &Self) -> Self {
         let mut copy = self.clone();
         copy.states.extend(other.states.first_key_value().map(|(key, seed)| (key.clone(), seed.clone())));

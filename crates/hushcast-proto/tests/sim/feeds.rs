@@ -23,6 +23,9 @@ struct Home {
     online: bool,
     /// What it has been shown of each stream that it follows.
     shown: BTreeMap<StreamKey, BTreeSet<Packet>>,
+    /// What it was last subscribed to, and which of those streams it has been told are current.
+    subscriptions: BTreeSet<(StreamKey, u64)>,
+    current: BTreeSet<StreamKey>,
     /// Its posts since it was last told of them.
     posted: Vec<(StreamKey, u64)>,
 }
@@ -48,7 +51,8 @@ impl Tree {
         disk.crash_in = None;
         let engine = Engine::open(&mut Context { storage: &mut disk, rng, now: Now { wall: 0, steady: 0 } }).unwrap();
         disk.commit().unwrap();
-        Home { disk, engine, online: true, shown: BTreeMap::new(), posted: Vec::new() }
+        let (shown, subscriptions, current, posted) = Default::default();
+        Home { disk, engine, online: true, shown, subscriptions, current, posted }
     }
 
     fn start_from(&mut self, home: usize, mut disk: Disk) {
@@ -62,7 +66,7 @@ impl Tree {
         at: usize,
         act: impl FnOnce(&mut Engine, &mut Context) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        let Home { disk, engine, online, shown, posted } = &mut self.homes[at];
+        let Home { disk, engine, online, shown, subscriptions, current, posted } = &mut self.homes[at];
         let now = Now { wall: self.time as i64, steady: self.time };
         let mut cx = Context { storage: disk, rng: &mut self.rng, now };
         engine.handle_network(&mut cx, Network { trees: *online, ..Network::default() });
@@ -77,7 +81,11 @@ impl Tree {
             done => done?,
         };
         shown.retain(|key, _| actions.streams.feeds.iter().any(|(followed, _)| followed == key));
-        actions.streams.feeds.iter().for_each(|&(key, _)| _ = shown.entry(key).or_default());
+        for (key, _) in actions.streams.feeds.difference(subscriptions) {
+            shown.insert(*key, BTreeSet::new());
+            current.remove(key);
+        }
+        *subscriptions = actions.streams.feeds;
         for post in actions.posts {
             assert!(post.body.len() <= PACKET_BODY);
             let (key, packet) = (StreamKey::of(&post.seed), (post.number, post.body));
@@ -94,7 +102,8 @@ impl Tree {
 
     fn step(&mut self, at: usize) {
         let home = &mut self.homes[at];
-        let (mut packets, keys) = (Vec::new(), Vec::from_iter(home.shown.keys().copied()));
+        let keys = Vec::from_iter(home.shown.keys().copied().filter(|&key| home.current.insert(key)));
+        let mut packets = Vec::new();
         for (key, shown) in &mut home.shown {
             let cached = self.caches.get(key).into_iter().flatten();
             let new = cached.filter(|&packet| {
@@ -164,7 +173,19 @@ impl Tree {
     }
 
     fn vouch(&mut self, home: usize, key: StreamKey, vouched: bool) -> Result<(), Error> {
-        self.act(home, |engine, _| engine.vouch(FEED, key, vouched))
+        self.act(home, |engine, cx| engine.vouch(cx, FEED, key, vouched))
+    }
+
+    /// Shows a home one batch of packets of the first home's stream.
+    fn show(&mut self, home: usize, packets: impl IntoIterator<Item = Packet>) {
+        let key = self.key(0);
+        self.act(home, |engine, cx| {
+            for (number, body) in packets {
+                engine.handle_stream(cx, key, StreamNews::Packet(number, &body))?;
+            }
+            Ok(())
+        })
+        .unwrap();
     }
 
     fn inbox(&self, home: usize) -> Vec<String> {
@@ -281,6 +302,80 @@ fn a_restored_writer_loses_and_repeats_nothing_whether_or_not_the_caches_remembe
     }
 }
 
+/// The writer is restored from after message 1 of 46, says `unheard` to an empty tree, and then meets its reader.
+fn restored_unheard(unheard: &[String], restarts: bool, restored_before: bool) -> Vec<String> {
+    let mut tree = Tree::new(0, 2);
+    tree.join(1, None);
+    tree.say(0, [1]);
+    let backup = tree.homes[0].disk.clone();
+    if restored_before {
+        tree.say(0, ["first life"]);
+        tree.start_from(0, backup.clone());
+    }
+    tree.say(0, 2..=46);
+    let heard = tree.inbox(1).len();
+
+    let readers_caches = std::mem::take(&mut tree.caches);
+    tree.homes[1].online = false;
+    tree.start_from(0, backup);
+    for text in unheard {
+        tree.say(0, [text]);
+        if restarts {
+            tree.start_from(0, tree.homes[0].disk.clone());
+            tree.run(3);
+        }
+    }
+    tree.caches = readers_caches;
+    tree.homes[1].online = true;
+    tree.run(30);
+    tree.say(0, ["next"]);
+    let progress = tree.homes[0].engine.progress(FEED).unwrap();
+    assert_eq!(progress.stored, progress.queued);
+    tree.inbox(1).split_off(heard).into_iter().filter(|it| it != "fork").collect()
+}
+
+#[test]
+fn what_a_restored_writer_posted_under_old_numbers_is_posted_again() {
+    for (restarts, restored_before) in [(false, false), (true, false), (false, true), (true, true)] {
+        let said = ["short".to_string(), "long ".repeat(600), "next".into()];
+        assert_eq!(restored_unheard(&said[..2], restarts, restored_before), said);
+    }
+}
+
+#[test]
+fn what_a_restored_writer_can_no_longer_post_again_is_a_gap() {
+    for restarts in [false, true] {
+        let heard = restored_unheard(&texts(102..=141), restarts, false);
+        assert_eq!(heard, [vec!["gap 2-9".into()], texts(110..=141), vec!["next".into()]].concat());
+    }
+}
+
+#[test]
+fn what_a_restored_writer_vouched_under_old_numbers_is_vouched_again() {
+    let (old, new) = (StreamKey([1; 32]), StreamKey([2; 32]));
+    for vouched_before in [false, true] {
+        let mut tree = Tree::new(0, 2);
+        tree.join(1, None);
+        if vouched_before {
+            tree.vouch(0, old, true).unwrap();
+        }
+        tree.say(0, [1]);
+        let backup = tree.homes[0].disk.clone();
+        tree.say(0, 2..=46);
+        let readers_caches = std::mem::take(&mut tree.caches);
+        tree.homes[1].online = false;
+        tree.start_from(0, backup);
+        if vouched_before {
+            tree.vouch(0, old, false).unwrap();
+        }
+        tree.vouch(0, new, true).unwrap();
+        tree.run(3);
+        (tree.caches, tree.homes[1].online) = (readers_caches, true);
+        tree.run(30);
+        assert_eq!(tree.homes[1].engine.status(FEED).unwrap().feed.unwrap().vouches, [new]);
+    }
+}
+
 #[test]
 fn a_reader_that_missed_the_end_of_a_writers_first_life_is_told() {
     let mut tree = Tree::new(0, 2);
@@ -347,6 +442,70 @@ fn vouches_are_followed_to_a_depth_outlive_the_cache_and_can_be_withdrawn() {
     let mut heard = heard(&tree, 6);
     heard.sort();
     assert_eq!(heard, ["a1", "a2", "b1", "b2"]);
+}
+
+#[test]
+fn a_stream_that_is_dropped_and_taken_up_again_in_one_batch_is_read_on() {
+    for by_depth in [false, true] {
+        let mut tree = Tree::new(0, 4);
+        (1..=2).for_each(|home| tree.create(home));
+        (0..2).for_each(|voucher| tree.vouch(voucher, tree.key(voucher + 1), true).unwrap());
+        tree.join(3, None);
+        let depth = |depth| Change { depth: Some(depth), ..Change::default() };
+        tree.change(3, depth(2));
+        tree.run(5);
+        if by_depth {
+            tree.act(3, |engine, cx| [0, 2].into_iter().try_for_each(|it| engine.change(cx, FEED, &depth(it))))
+                .unwrap();
+        } else {
+            for vouched in [false, true] {
+                tree.vouch(0, tree.key(1), vouched).unwrap();
+            }
+        }
+        tree.send(0, "0").unwrap();
+        tree.run(5);
+        (1..=2).for_each(|home| tree.say(home, [home]));
+        assert_eq!(tree.inbox(3), texts(0..=2));
+        assert!(!tree.homes[3].engine.is_waiting(FEED).unwrap());
+    }
+}
+
+/// A body as the protocol has it, with the cargo's variant and fields.
+fn crafted(poster: u64, seq: u64, cargo: impl serde::Serialize) -> Vec<u8> {
+    let branch = ((poster as u32).to_be_bytes(), [0_u8; 4]);
+    let body = (1_u8, "stranger", branch, 1_u64, None::<u8>, seq, 0_i64, cargo);
+    postcard::to_slice(&body, &mut [0; PACKET_BODY]).unwrap().to_vec()
+}
+
+/// An empty message, and padding.
+fn whole(bytes: usize) -> (u8, Vec<Vec<u8>>) {
+    (0, vec![vec![0; bytes]])
+}
+
+#[test]
+fn a_writer_cannot_make_a_reader_keep_ever_more_notes() {
+    let notes_after = |count: u64, body: fn(u64) -> Vec<u8>| {
+        let mut tree = Tree::new(0, 2);
+        tree.join(1, None);
+        tree.show(1, (1..=count).map(|number| (number, body(number))));
+        tree.homes[1].disk.note_sizes()
+    };
+    let no_vouches = |_| crafted(0, 1, (2_u8, 0_u8, Vec::<u8>::new()));
+    assert_eq!(notes_after(5000, no_vouches).0, 4096);
+    let waiting_on_new_branches = |number| crafted(number, 2, whole(15));
+    assert_eq!(notes_after(1000, waiting_on_new_branches).0, 1000 + 256);
+    let parts_on_new_branches = |number| crafted(number, 1, (1_u8, [0_u8; 8], 0_u16, 2_u16, vec![0_u8; 700]));
+    assert_eq!(notes_after(1000, parts_on_new_branches).0, 1000 + 8);
+    let every_other_message = |number: u64| crafted(0, 2 * number, whole(780));
+    assert!((3 << 20..4 << 20).contains(&notes_after(7000, every_other_message).1));
+}
+
+#[test]
+fn a_packet_of_entries_too_short_to_be_messages_is_dropped_whole() {
+    let mut tree = Tree::new(0, 2);
+    tree.join(1, None);
+    tree.show(1, [(1, crafted(0, 1, (0_u8, vec![Vec::<u8>::new(); 800]))), (2, crafted(0, 1, whole(15)))]);
+    assert_eq!(tree.inbox(1), [""]);
 }
 
 #[test]

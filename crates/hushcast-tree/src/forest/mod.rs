@@ -75,6 +75,7 @@ struct Node {
     rejoined: Duration,
     rng: ChaCha8Rng,
     neighbours: Neighbours,
+    ways: BTreeMap<StreamKey, Vec<Place>>,
     outputs: VecDeque<Output>,
     counters: Counters,
 }
@@ -82,6 +83,12 @@ struct Node {
 impl Node {
     fn distance(&self, target: Place) -> Distance {
         if self.role == Role::Router { self.place.distance(target) } else { Distance::FARTHEST }
+    }
+
+    /// The stream's ways that are open now, the best first.
+    fn open_ways(&self, key: StreamKey) -> impl Iterator<Item = Place> {
+        let ways = self.ways.get(&key).into_iter().flatten().copied();
+        ways.filter(|&way| self.neighbours.role(way) == Some(Role::Router))
     }
 
     fn send(&mut self, to: Place, message: Message) {
@@ -117,6 +124,7 @@ impl<C: Cache> Forest<C> {
             rejoined: now + REJOINING,
             rng: ChaCha8Rng::seed_from_u64(seed),
             neighbours: Neighbours::default(),
+            ways: BTreeMap::new(),
             outputs: VecDeque::new(),
             counters: Counters::default(),
         };
@@ -187,6 +195,16 @@ impl<C: Cache> Forest<C> {
             }
         });
         Ok(())
+    }
+
+    /// Names the ways into each stream's network, the best first. A leaf's routers need not know of each
+    /// other, so it hangs from another only while none of these is a neighbour. A router ignores them.
+    pub fn set_ways(&mut self, now: Duration, ways: BTreeMap<StreamKey, Vec<Place>>) {
+        self.set_time(now);
+        if self.node.role == Role::Leaf {
+            self.node.ways = ways;
+            self.with_each(|_, _| {});
+        }
     }
 
     /// Stops following a stream. The node leaves its tree unless others depend on it.

@@ -59,8 +59,24 @@ impl Tree {
     }
 
     fn next_hop(&self, node: &Node) -> Option<(Distance, Place)> {
-        node.neighbours
-            .nearest(self.target, |&place| self.shunned.iter().all(|it| it.place != place || it.until <= node.now))
+        let eligible = |place: &Place| self.shunned.iter().all(|it| it.place != *place || it.until <= node.now);
+        match node.open_ways(self.key).next() {
+            Some(_) => node.open_ways(self.key).find(eligible).map(|way| (way.distance(self.target), way)),
+            None => node.neighbours.nearest(self.target, eligible),
+        }
+    }
+
+    /// Moves a leaf to the best of the stream's ways. Returns when one that is shunned may be tried again.
+    pub(super) fn take_best_way(&mut self, node: &mut Node) -> Option<Duration> {
+        node.open_ways(self.key).next()?;
+        let present = if let State::Subscribing { asked, .. } = self.state { Some(asked) } else { self.parent }?;
+        if self.next_hop(node).is_some_and(|(_, best)| best != present) {
+            if self.parent.is_none() {
+                node.send(present, Message::Unsubscribe { key: self.key });
+            }
+            self.resubscribe(node);
+        }
+        self.shunned.iter().map(|it| it.until).filter(|&until| until > node.now).min()
     }
 
     /// Gives up the present place in the tree, and keeps the dependants.

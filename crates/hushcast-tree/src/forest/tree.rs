@@ -181,6 +181,7 @@ impl Tree {
         if self.deadline().is_some_and(|deadline| deadline <= node.now) {
             self.handle_deadline(node);
         }
+        let retry = self.take_best_way(node);
         self.settle(node);
         self.brief(node);
         if self.is_dormant() {
@@ -188,7 +189,7 @@ impl Tree {
         }
         let patience = self.own.as_ref().and_then(|own| own.patience);
         let idle = self.idle_since.map(|since| since + LINGER);
-        let times = [self.deadline(), self.current_from, Some(self.held_until), patience, idle];
+        let times = [self.deadline(), self.current_from, Some(self.held_until), patience, idle, retry];
         times.into_iter().flatten().filter(|&time| time > node.now).min()
     }
 

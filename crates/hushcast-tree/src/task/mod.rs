@@ -2,7 +2,7 @@
 
 mod session;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::num::NonZeroU32;
 use std::time::Duration;
 
@@ -19,6 +19,8 @@ const KADEMLIA: StreamProtocol = StreamProtocol::new("/hushcast/kad/1");
 const QUEUE: usize = 256;
 /// How often a stream for which there was no room is tried again.
 const RETRY: Duration = Duration::from_secs(1);
+/// How long a leaf waits for a stream's best way to connect, before it asks another router.
+const CONNECTING: Duration = Duration::from_secs(3);
 
 /// How a node takes part in trees.
 pub struct Config {
@@ -38,6 +40,7 @@ impl Default for Config {
 
 enum Command {
     Follow(BTreeSet<StreamKey>),
+    Ways(BTreeMap<StreamKey, Vec<PeerId>>),
     Replay(StreamKey),
     Post(Vec<Packet>),
     Restart(mpsc::Sender<Event>),
@@ -75,6 +78,8 @@ impl Trees {
             opened: HashMap::new(),
             neighbours: HashMap::new(),
             followed: BTreeSet::new(),
+            ways: BTreeMap::new(),
+            deferred: BTreeMap::new(),
             refused: BTreeSet::new(),
             events: None,
         };
@@ -98,6 +103,11 @@ impl Trees {
     /// Follows these streams, and no others.
     pub async fn follow(&self, keys: BTreeSet<StreamKey>) {
         self.command(Command::Follow(keys)).await;
+    }
+
+    /// Names the peers through which a leaf reaches each stream. See [`Forest::set_ways`].
+    pub async fn set_ways(&self, ways: BTreeMap<StreamKey, Vec<PeerId>>) {
+        self.command(Command::Ways(ways)).await;
     }
 
     /// Reports the recent packets of a stream that is followed again, and then that it is current.
@@ -146,6 +156,9 @@ struct Task {
     opened: HashMap<PeerId, tokio::task::JoinHandle<()>>,
     neighbours: HashMap<Place, Neighbour>,
     followed: BTreeSet<StreamKey>,
+    ways: BTreeMap<StreamKey, Vec<PeerId>>,
+    /// Those of `followed` that wait for their best way, and until when.
+    deferred: BTreeMap<StreamKey, Duration>,
     /// Those of `followed` for which there was no room.
     refused: BTreeSet<StreamKey>,
     events: Option<mpsc::Sender<Event>>,
@@ -157,7 +170,8 @@ impl Task {
         let mut retry_at = Instant::now();
         loop {
             let blocked = self.flush();
-            let timeout = self.forest.poll_timeout().map(|time| self.started + time);
+            let timeout = self.deferred.values().copied().chain(self.forest.poll_timeout()).min();
+            let timeout = timeout.map(|time| self.started + time);
             let active = self.sessions.role == Role::Router || !self.followed.is_empty();
             tokio::select! {
                 command = commands.recv() => match command {
@@ -184,6 +198,7 @@ impl Task {
 
     /// Does all that is due. Returns the reader if it has no room for more.
     fn flush(&mut self) -> Option<mpsc::Sender<Event>> {
+        self.follow_deferred();
         self.forest.handle_timeout(self.started.elapsed());
         while let Some(Ok(room)) = self.events.as_ref().map(mpsc::Sender::try_reserve)
             && let Some(event) = self.forest.poll_event()
@@ -241,7 +256,12 @@ impl Task {
     fn handle_command(&mut self, command: Command) {
         match command {
             Command::Follow(keys) => self.follow(keys),
-            Command::Replay(key) if !self.followed.contains(&key) => {}
+            Command::Ways(ways) => {
+                let places = ways.iter().map(|(&key, ways)| (key, ways.iter().copied().map(place_of).collect()));
+                self.forest.set_ways(self.started.elapsed(), places.collect());
+                self.ways = ways;
+            }
+            Command::Replay(key) if !self.followed.contains(&key) || self.deferred.contains_key(&key) => {}
             Command::Replay(key) => _ = self.forest.follow(self.started.elapsed(), key),
             Command::Post(packets) => {
                 packets.iter().for_each(|packet| self.forest.post(self.started.elapsed(), packet))
@@ -258,8 +278,32 @@ impl Task {
         let now = self.started.elapsed();
         self.followed.difference(&keys).for_each(|&key| self.forest.unfollow(now, key));
         self.refused.retain(|key| keys.contains(key));
-        self.refused.extend(keys.difference(&self.followed).filter(|&&key| self.forest.follow(now, key).is_err()));
+        self.deferred.retain(|key, _| keys.contains(key));
+        self.deferred.extend(keys.difference(&self.followed).map(|&key| (key, now + CONNECTING)));
         self.followed = keys;
+        self.follow_deferred();
+    }
+
+    /// The first router to connect may be of another network, and would call an empty tree current.
+    fn follow_deferred(&mut self) {
+        let now = self.started.elapsed();
+        for (key, until) in std::mem::take(&mut self.deferred) {
+            if now < until && self.awaits_a_way(key) {
+                self.deferred.insert(key, until);
+            } else if self.forest.follow(now, key).is_err() {
+                self.refused.insert(key);
+            }
+        }
+    }
+
+    fn awaits_a_way(&self, key: StreamKey) -> bool {
+        let Some(ways) = self.ways.get(&key).filter(|_| self.sessions.role == Role::Leaf) else { return false };
+        let peers = self.net.peers();
+        let peers = peers.borrow();
+        let is_coming = |state: &PeerState| is_router(state) || state.link.is_none() && state.last_error.is_none();
+        // A swarm that has just started lists no peer yet.
+        let best = ways.iter().find(|&way| peers.get(way).map_or(peers.is_empty(), is_coming));
+        best.is_some_and(|&way| !self.neighbours.contains_key(&place_of(way)))
     }
 
     fn status(&self) -> Status<PeerId> {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use hushcast_tree::{Counters, Message, Packet, Place, Rejection, StreamKey};
+use hushcast_tree::{Counters, DEFAULT_RATE, Forest, InMemory, Message, Packet, Place, Rejection, Role, StreamKey};
 
 use crate::scripted::{Scripted, at, leaf, subscribe, writer};
 
@@ -45,6 +45,35 @@ fn a_rejected_client_backs_off_exponentially() {
         assert!((longest / 2..=longest).contains(&pause), "{pause:?}");
         sent = node.wait(pause);
     }
+}
+
+#[test]
+fn a_leaf_hangs_from_its_best_way_and_from_a_stranger_only_without_any() {
+    let key = writer(0).key();
+    let (stranger, second, best) = (at(key, 1), at(key, 2), at(key, 3));
+    let forest = Forest::new(Duration::ZERO, leaf(0), Role::Leaf, DEFAULT_RATE, InMemory::default(), 0);
+    let mut node = Scripted { forest, now: Duration::ZERO };
+    node.forest.set_ways(node.now, [(key, vec![best, second])].into());
+    node.forest.follow(node.now, key).unwrap();
+    let asked = |sent: Vec<(Place, Message)>| match sent.last() {
+        Some(&(to, Message::Subscribe { request, .. })) => (to, request),
+        _ => panic!("{sent:?}"),
+    };
+    let accept = |node: &mut Scripted, (from, request): (Place, u32)| {
+        node.hear(from, Message::Accepted { key, request, root: from.distance(key.place()), depth: 0, have: vec![] });
+        node.forest.tree(key).unwrap().parent.unwrap()
+    };
+    for router in [stranger, second] {
+        let request = asked(node.meet(router));
+        assert_eq!(accept(&mut node, request), router);
+    }
+
+    let (_, request) = asked(node.meet(best));
+    let round = asked(node.hear(best, Message::Rejected { key, request, why: Rejection::Full }));
+    assert_eq!(accept(&mut node, round), second);
+    let back = asked(node.wait(Duration::from_secs(30)));
+    assert_eq!(accept(&mut node, back), best);
+    assert_eq!(node.meet(at(key, 0)), []);
 }
 
 #[test]

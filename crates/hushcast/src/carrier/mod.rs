@@ -36,6 +36,7 @@ use self::publish::{Absence, Landing, Outgoing};
 use self::quota::{Loan, Proving};
 use self::seen::Seen;
 use self::stores::Stores;
+pub(crate) use self::streams::add_ways;
 use self::trees::Trees;
 use self::unopened::Unopened;
 use crate::db::{Db, Remembered, Stored};

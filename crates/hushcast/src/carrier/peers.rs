@@ -22,7 +22,7 @@ const DISCOVERED_ADDRESSES: usize = 3;
 const MOST_VOLUNTEERED: u32 = 1024;
 const MOST_SHARDS: u16 = 1024;
 
-fn peer_of(address: &Multiaddr) -> Option<PeerId> {
+pub(super) fn peer_of(address: &Multiaddr) -> Option<PeerId> {
     match address.iter().last() {
         Some(Protocol::P2p(peer)) => Some(peer),
         _ => None,

@@ -1,13 +1,44 @@
 //! The carrier's dealings with trees, whether or not they are built in.
 
-use hushcast_proto::{Context, Destination, Engine, Outcome, Post, Publish, Reach, Source, Streams};
-use hushcast_waku::WakuMessage;
+use hushcast_proto::{
+    Context, Destination, Engine, Outcome, Post, Publish, Reach, Rendezvous, Source, StreamKey, Streams,
+};
+use hushcast_waku::{Multiaddr, WakuMessage};
 
+use super::peers::peer_of;
 use super::{Carrier, NANOS, NOT_BUILT_IN, trees};
 use crate::Status;
 use crate::db::{Db, Stored};
 
+/// How many of a feed's ways lead its code. The rest is room for this node's own addresses.
+const LEADING_WAYS: usize = 3;
+
+fn peer_at(address: &[u8]) -> Option<Vec<u8>> {
+    Some(peer_of(&Multiaddr::try_from(address.to_vec()).ok()?)?.to_bytes())
+}
+
+/// Ties a feed to the peers that its code names. Returns all its ways, the best first.
+pub(crate) fn add_ways<'a>(engine: &'a mut Engine, key: StreamKey, rendezvous: &Rendezvous) -> &'a [Vec<u8>] {
+    engine.add_ways(key, &Vec::from_iter(rendezvous.addresses.iter().filter_map(|address| peer_at(address))))
+}
+
 impl Carrier {
+    /// What a code for the channel names. A feed's ways come first, so that all its leaves prefer the same.
+    pub(crate) fn rendezvous_for(&self, engine: &mut Engine, channel: &str) -> Rendezvous {
+        let mut rendezvous = self.rendezvous();
+        let Some(key) = engine.feed_key(channel) else { return rendezvous };
+        let mut led = 0;
+        for way in add_ways(engine, key, &rendezvous) {
+            if led < LEADING_WAYS
+                && let Some(at) = rendezvous.addresses.iter().position(|it| peer_at(it).as_ref() == Some(way))
+            {
+                rendezvous.addresses[led..=at].rotate_right(1);
+                led += 1;
+            }
+        }
+        rendezvous
+    }
+
     /// A node that carries trees is a root by itself, unless it is cut off from the network that it names.
     pub(super) fn reaches_trees(&self, reach: Reach) -> bool {
         let is_a_root = reach > Reach::Nowhere || !self.remembered.names_a_way_in();

@@ -10,7 +10,7 @@ use hushcast_waku::Multiaddr;
 use super::Call;
 use super::waiting::{Condition, Waiter};
 use super::worker::Worker;
-use crate::carrier::shard_of;
+use crate::carrier::{add_ways, shard_of};
 use crate::db::Stored;
 use crate::listen::check_consumer_name;
 use crate::request::{Reply, Request};
@@ -73,7 +73,11 @@ impl Worker {
         Ok(match request {
             Request::Create { channel, new } => {
                 new.topic.iter().try_for_each(|new| shard_of(&new.topic, self.carrier.network().1).map(drop))?;
-                self.with_engine(|engine, cx| engine.create(cx, channel, new)).map(|()| DONE)?
+                self.with_engine(|engine, cx| engine.create(cx, channel, new))?;
+                if let Some(key) = self.engine.feed_key(channel) {
+                    add_ways(&mut self.engine, key, &self.carrier.rendezvous());
+                }
+                DONE
             }
             Request::Change { channel, change } => {
                 self.with_engine(|engine, cx| engine.change(cx, channel, change)).map(|()| DONE)?
@@ -82,11 +86,13 @@ impl Worker {
                 self.with_engine(|engine, cx| engine.remove(cx, channel, member)).map(|()| DONE)?
             }
             Request::Invite { channel, options } => {
-                let rendezvous = self.carrier.rendezvous();
+                let rendezvous = self.carrier.rendezvous_for(&mut self.engine, channel);
                 let invite = self.with_engine(|engine, cx| engine.invite(cx, channel, options, rendezvous))?;
                 Step::Reply(Reply::Invite(Box::new(invite)))
             }
-            Request::Vouch { channel, key, vouched } => self.engine.vouch(channel, *key, *vouched).map(|()| DONE)?,
+            Request::Vouch { channel, key, vouched } => {
+                self.with_engine(|engine, cx| engine.vouch(cx, channel, *key, *vouched)).map(|()| DONE)?
+            }
             Request::Invites => Step::Reply(Reply::Invites(self.engine.invites(self.carrier.clock.now().wall))),
             Request::Revoke { id } => self.engine.revoke(id).map(|()| DONE)?,
             Request::Join { invite, options } => {
@@ -99,6 +105,9 @@ impl Worker {
                 }
                 let is_new_feed = invite.feed().is_some() && self.engine.join_state(invite)? == JoinState::Waiting;
                 self.with_engine(|engine, cx| engine.join(cx, invite, options))?;
+                if let Some(key) = invite.feed() {
+                    add_ways(&mut self.engine, key, rendezvous);
+                }
                 let addresses = rendezvous.addresses.iter().filter_map(|bytes| Multiaddr::try_from(bytes.clone()).ok());
                 self.carrier.add_peers(
                     &self.db,

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use hushcast_proto::{Context, Engine, Post, Secret, StreamKey, StreamNews, Streams, Ticket, Timestamp};
 pub(crate) use hushcast_tree::Event;
 use hushcast_tree::{Config, DEFAULT_RATE, EncryptedFile, Packet, Role, Writer};
-use hushcast_waku::Node;
+use hushcast_waku::{Node, PeerId};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
@@ -141,7 +141,10 @@ impl Trees {
             if self.events.is_none() {
                 self.events = Some(self.handle.events().await);
             }
-            let Streams { feeds, incoming, outgoing } = &self.wanted;
+            let Streams { feeds, ways, incoming, outgoing } = &self.wanted;
+            let peers = |ids: &[Vec<u8>]| Vec::from_iter(ids.iter().filter_map(|id| PeerId::from_bytes(id).ok()));
+            let ways = ways.iter().map(|(key, ids)| (hushcast_tree::StreamKey(key.0), peers(ids)));
+            self.handle.set_ways(ways.collect()).await;
             let keys = feeds.iter().map(|(key, _)| key).chain(incoming).chain(outgoing);
             self.handle.follow(keys.map(|key| hushcast_tree::StreamKey(key.0)).collect()).await;
             for (key, _) in feeds.difference(&self.followed.feeds) {
