@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+use crate::Timestamp;
 use crate::ranges::Indices;
 
 const MOST_RUNS: usize = 16;
@@ -18,6 +19,11 @@ pub(crate) struct Ledger {
     closed: Indices,
     /// A copy of this home or of its credential may have been sending until a moment ago.
     pub(super) doubtful: bool,
+    /// It may have used any epoch that had begun by this time. An epoch's number would not do, since
+    /// the copy may have known of another length.
+    pub(super) doubted_until: Option<Timestamp>,
+    /// The ids used since the last one for upkeep, in whatever epochs.
+    pub(super) since_upkeep: u8,
 }
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
@@ -52,12 +58,21 @@ impl Ledger {
         }
         self.spent.all += 1;
         self.spent.upkeep += u16::from(upkeep);
+        self.since_upkeep = if upkeep { 0 } else { self.since_upkeep.saturating_add(1) };
         self.spent.all - 1
+    }
+
+    /// The time replaces an earlier doubt's, which is the way back from a clock that was ahead then.
+    pub(super) fn settle_doubt(&mut self, until: Timestamp) {
+        (self.doubtful, self.doubted_until) = (false, Some(until));
+        if self.spent.all > 0 {
+            self.close(self.epoch..self.epoch + 1);
+        }
     }
 
     /// To stay small it also closes the shortest stretch between two runs. That is never the long one
     /// between the present and where a wrong clock has been.
-    pub(super) fn close(&mut self, epochs: Range<u64>) {
+    fn close(&mut self, epochs: Range<u64>) {
         self.closed.add(epochs);
         if self.closed.run_count() > MOST_RUNS {
             let gaps = self.closed.runs().zip(self.closed.runs().skip(1)).map(|(run, next)| run.end..next.start);

@@ -22,6 +22,8 @@ use crate::{InviteId, Timestamp};
 const RELAY_TOLERANCE: Timestamp = 21 * SECOND as i64;
 const SHORTEST_WAIT: u64 = 20;
 const MOST_REMEMBERED: usize = 4096;
+/// Heads and repairs are sure of one id in so many, or a steady stream would never be mended.
+const UPKEEP_EVERY: u8 = 4;
 
 /// What the network lets this home send.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -130,11 +132,28 @@ impl Quota {
     }
 
     fn allows(self, class: Class, spent: Spent) -> bool {
-        spent.all < self.limit && (class != Class::Upkeep || spent.upkeep < self.limit / 2)
+        spent.all < self.limit && (class != Class::Upkeep || spent.upkeep < (self.limit / 2).max(1))
     }
 }
 
 impl Budget {
+    /// The first epoch that no copy can have used.
+    fn first_trusted(&self, quota: Quota) -> u64 {
+        self.ledger.doubted_until.map_or(0, |until| quota.place(until).0 + 1)
+    }
+
+    /// `None` if no id of the epoch is safe to use.
+    fn spent(&self, quota: Quota, epoch: u64) -> Option<Spent> {
+        self.ledger.spent(epoch).filter(|_| epoch >= self.first_trusted(quota))
+    }
+
+    /// A wait for other homes, made long enough for a head and its answer if their quotas are like ours
+    /// and in full use. Not waiting at all stays so.
+    pub(crate) fn stretch(&self, wait: u64) -> u64 {
+        let quota = self.quota.filter(|quota| quota.limit > 0 && wait > 0);
+        quota.map_or(wait, |quota| wait.max(2 * u64::from(UPKEEP_EVERY) * quota.length() / quota.steps()))
+    }
+
     /// Whether to send one envelope now. If not, ask again in every poll.
     pub(crate) fn admit(&mut self, class: Class, claimant: Claimant) -> bool {
         let admitted = self.quota.is_none() || self.granted == Some((class, claimant));
@@ -152,7 +171,7 @@ impl Budget {
         self.granted = None;
         let (quota, class) = (self.quota?, self.class);
         let (epoch, _) = quota.place(time);
-        let allowed = quota.allows(class, self.ledger.spent(epoch)?);
+        let allowed = quota.allows(class, self.spent(quota, epoch)?);
         allowed.then(|| self.ledger.edit().take(epoch, class == Class::Upkeep))
     }
 
@@ -162,7 +181,7 @@ impl Budget {
         let (epoch, elapsed) = quota.place(timestamp.min(now));
         // Any other epoch would close the present one.
         let fits = epoch == quota.place(timestamp).0 && (epoch == quota.place(now).0 || self.ledger.is_current(epoch));
-        let spent = self.ledger.spent(epoch).filter(|_| fits)?;
+        let spent = self.spent(quota, epoch).filter(|_| fits)?;
         let class = Class::Ordinary;
         let allowed = if paced { quota.affords(class, spent, elapsed) } else { quota.allows(class, spent) };
         allowed.then(|| self.ledger.edit().take(epoch, false))
@@ -185,9 +204,10 @@ impl Budget {
     pub(crate) fn best_claim(&self, now: Timestamp) -> Option<Claim> {
         let quota = self.quota?;
         let (epoch, elapsed) = quota.place(now);
-        let spent = self.ledger.spent(epoch)?;
-        // Heads and repairs are sure of about a quarter, or a steady stream would never be mended.
-        let overdue = u32::from(spent.upkeep) * 4 < u32::from(spent.all);
+        let spent = self.spent(quota, epoch)?;
+        // The smallest quotas give their share only over several epochs.
+        let overdue = u32::from(spent.upkeep) * u32::from(UPKEEP_EVERY) < u32::from(spent.all)
+            || spent.all == 0 && self.ledger.since_upkeep >= UPKEEP_EVERY - 1;
         let rank = |&(class, claimant): &Claim| {
             let yields = class == Class::Ordinary && overdue || class == Class::Upkeep && !overdue;
             (class.min(Class::Ordinary), yields, self.served.get(&claimant), claimant)
@@ -212,21 +232,20 @@ impl Budget {
     }
 
     pub(crate) fn settle_doubt(&mut self, now: Timestamp) {
-        if let Some(quota) = self.quota.filter(|_| self.ledger.doubtful) {
-            let ledger = self.ledger.edit();
-            ledger.close(quota.place(now - RELAY_TOLERANCE).0..quota.place(now + RELAY_TOLERANCE).0 + 1);
-            ledger.doubtful = false;
+        if self.quota.is_some() && self.ledger.doubtful {
+            self.ledger.edit().settle_doubt(now.saturating_add(RELAY_TOLERANCE));
         }
     }
 
     pub(crate) fn status(&self, now: Timestamp) -> Option<QuotaStatus> {
         let quota = self.quota?;
         let (epoch, _) = quota.place(now);
-        let spent = self.ledger.spent(epoch);
+        let spent = self.spent(quota, epoch);
+        let next = self.ledger.next_open(epoch.max(self.first_trusted(quota).saturating_sub(1)));
         Some(QuotaStatus {
             limit: quota.limit,
             left: spent.map_or(0, |spent| quota.limit.saturating_sub(spent.all)),
-            renews: self.ledger.next_open(epoch).saturating_mul(quota.length()).try_into().unwrap_or(Timestamp::MAX),
+            renews: next.saturating_mul(quota.length()).try_into().unwrap_or(Timestamp::MAX),
             skipping: spent.is_none(),
             holding_back: self.best_claim(now).is_none() && self.claims.iter().any(|&(class, _)| class < Class::Upkeep),
         })

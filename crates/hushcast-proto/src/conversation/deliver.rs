@@ -158,7 +158,7 @@ impl Conversation {
                 log.waiting_since = None;
                 continue;
             }
-            let (steady, gap_wait) = (cx.now.steady, channel.gap_wait);
+            let (steady, gap_wait) = (cx.now.steady, carrier.budget.stretch(channel.gap_wait));
             let since = *log.waiting_since.get_or_insert(steady);
             let (waited, horizon) = *log.stall.get_or_insert((0, log.top.end));
             let deadline = since + gap_wait.saturating_sub(waited);

@@ -93,7 +93,7 @@ impl Conversation {
         });
         let met = contact.map_or(0, |contact| contact.met);
         let from = self.charter.member_name(member);
-        let every = expected.millis();
+        let every = carrier.budget.stretch(expected.millis());
         let was_silent = self.channels.get(&id).is_some_and(|channel| channel.silent.contains(&member));
 
         // A writer has a full interval from when it was first expected.

@@ -13,7 +13,8 @@ impl Engine {
         self.carrier.budget.quota = quota;
     }
 
-    /// Passes over the present epoch, since a copy of this home or of its credential may have used its ids.
+    /// Passes over the present epoch and all before it, since a copy of this home or of its credential may
+    /// have used their ids.
     pub fn skip_epoch(&mut self) {
         self.carrier.budget.doubt();
     }

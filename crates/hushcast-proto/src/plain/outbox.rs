@@ -29,6 +29,9 @@ pub(super) struct Outbox {
     /// Those that a store failed to keep, which go again at `retry_at`.
     #[serde(skip)]
     unconfirmed: Indices,
+    /// Those that were ever among them, and still wait.
+    #[serde(skip)]
+    repeats: Indices,
     #[serde(skip)]
     retry_at: u64,
     #[serde(skip)]
@@ -91,23 +94,24 @@ impl Plain {
         let mut due = outbox.waiting.clone();
         due.remove_all(&outbox.unconfirmed);
         outbox.flying.values().for_each(|&(seq, ..)| due.remove(seq..seq + 1));
-        for seq in due.runs().flatten() {
-            // Every channel may have one envelope under way, however much the others are sending.
-            if !carrier.has_room() && !outbox.flying.is_empty() {
-                break;
+        // What a store keeps failing to take is upkeep, and holds up no new letter.
+        let futile = if outbox.retries.is_fresh() { Indices::default() } else { due.shared_with(&outbox.repeats) };
+        due.remove_all(&futile);
+        for (letters, class) in [(futile, Some(Class::Upkeep)), (due, None)] {
+            for seq in letters.runs().flatten() {
+                // Every channel may have one envelope under way, however much the others are sending.
+                if !carrier.has_room() && !outbox.flying.is_empty() {
+                    break;
+                }
+                let class = class.unwrap_or(if seq <= outbox.critical { Class::Critical } else { Class::Ordinary });
+                if !carrier.budget.admit(class, Claimant::Plain(self.id)) {
+                    break;
+                }
+                let bytes = cx.storage.body(&Key::Plain(self.id).bytes(), seq)?;
+                let bytes = bytes.ok_or_else(|| StorageError::damaged("a message in the outbox"))?;
+                let flight = (seq, bytes.len() as u64, carrier.network.reach == Reach::Store);
+                outbox.flying.insert(carrier.hand_over(destination.clone(), cx.now.wall, bytes, None), flight);
             }
-            let class = match seq <= outbox.critical {
-                _ if !outbox.retries.is_fresh() => Class::Upkeep,
-                true => Class::Critical,
-                false => Class::Ordinary,
-            };
-            if !carrier.budget.admit(class, Claimant::Plain(self.id)) {
-                break;
-            }
-            let bytes = cx.storage.body(&Key::Plain(self.id).bytes(), seq)?;
-            let bytes = bytes.ok_or_else(|| StorageError::damaged("a message in the outbox"))?;
-            let flight = (seq, bytes.len() as u64, carrier.network.reach == Reach::Store);
-            outbox.flying.insert(carrier.hand_over(destination.clone(), cx.now.wall, bytes, None), flight);
         }
         Ok(())
     }
@@ -124,12 +128,14 @@ impl Plain {
                     outbox.retry_at = cx.after(outbox.retries.next(SECOND / 4, 2, MINUTE));
                 }
                 outbox.unconfirmed.add(seq..seq + 1);
+                outbox.repeats.add(seq..seq + 1);
                 return Ok(());
             }
             Outcome::Unconfirmed => {}
             Outcome::Stored => outbox.retries.reset(),
         }
         outbox.waiting.remove(seq..seq + 1);
+        outbox.repeats.remove(seq..seq + 1);
         outbox.bytes = outbox.bytes.saturating_sub(size);
         let oldest = outbox.waiting.first_from(0).unwrap_or(outbox.accepted + 1);
         if outcome == Outcome::Stored {

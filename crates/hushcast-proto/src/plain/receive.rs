@@ -196,7 +196,7 @@ impl Plain {
 
     /// Waits run on the calendar, so that those of short-lived commands add up.
     pub(super) fn give_up_gaps(&mut self, cx: &mut Context, carrier: &Carrier, alarm: &mut Alarm) -> Stored<()> {
-        let (now, gap_wait) = (cx.now, self.state.gap_wait);
+        let (now, gap_wait) = (cx.now, carrier.budget.stretch(self.state.gap_wait));
         let mut due = Vec::new();
         for (key, backlog) in self.state.backlogs.iter().filter(|_| carrier.is_settled()) {
             let wait = if backlog.met_midway { gap_wait.min(AFTER_CATCH_UP) } else { gap_wait };

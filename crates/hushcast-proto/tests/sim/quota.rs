@@ -135,6 +135,114 @@ fn a_restored_home_skips_the_epoch() {
 }
 
 #[test]
+fn a_restored_home_skips_the_epoch_whatever_length_it_learns_of_later() {
+    let mut world = limited(World::group(2), 10);
+    world.run(DAY - world.true_time() as u64 % DAY);
+    let backup = world.homes[0].disk.clone();
+    let daily = Some(Quota { epoch_seconds: NonZeroU32::new((DAY / SECOND) as u32).unwrap(), limit: 10 });
+    world.quota = daily;
+    world.send(0, &["one"]);
+    world.quota = quota(10);
+    world.restore(0, &backup);
+    world.run(MINUTE);
+    world.quota = daily;
+    world.send(0, &["two"]);
+    let status = world.homes[0].engine.quota(world.true_time()).unwrap();
+    assert!(status.skipping && (status.renews as u64).is_multiple_of(DAY));
+    world.run(2 * DAY);
+    assert!(world.inbox(1).contains(&"two".into()));
+}
+
+#[test]
+fn a_restored_home_skips_the_epochs_since_its_backup_too() {
+    let mut world = limited(World::group(2), 10);
+    let backup = world.homes[0].disk.clone();
+    for text in numbers(5) {
+        world.send(0, &[&text]);
+        world.run(EPOCH);
+    }
+    world.restore(0, &backup);
+    world.run(MINUTE);
+    let before = world.sent.len();
+    world.homes[0].clock = -3 * EPOCH as i64;
+    world.send(0, &["after"]);
+    assert!(world.sent[before..].iter().all(|sent| sent.by != 0));
+    world.homes[0].clock = 0;
+    world.run(4 * EPOCH);
+    assert!(world.inbox(1).contains(&"after".into()));
+}
+
+#[test]
+fn restoring_again_is_the_way_back_from_a_clock_that_was_ahead() {
+    let mut world = limited(World::group(2), 10);
+    let backup = world.homes[0].disk.clone();
+    world.homes[0].clock = DAY as i64;
+    world.restore(0, &backup);
+    world.run(MINUTE);
+    world.homes[0].clock = 0;
+    world.send(0, &["held"]);
+    world.run(2 * EPOCH);
+    assert!(world.inbox(1).is_empty());
+    let backup = world.homes[0].disk.clone();
+    world.restore(0, &backup);
+    world.run(2 * EPOCH);
+    assert_eq!(world.inbox(1), ["held"]);
+}
+
+#[test]
+fn the_smallest_quotas_mend_a_loss_with_or_without_a_steady_stream() {
+    for (limit, count) in [(1, 1), (1, 30), (2, 30)] {
+        let mut world = limited(World::group(2), limit);
+        let texts = numbers(count);
+        world.losing_all(|world| world.send(0, &[&texts[0]]));
+        for text in &texts[1..] {
+            world.send(0, &[text]);
+            world.run(EPOCH);
+        }
+        world.run(if count == 1 { 6 * EPOCH } else { 0 });
+        assert!(world.inbox(1).iter().any(|text| text.starts_with('0')), "limit {limit}: {:?}", world.inbox(1));
+    }
+}
+
+#[test]
+fn letters_that_no_store_keeps_hold_up_no_critical_one() {
+    let mut world = limited(crate::plain::readers(1, 2, Change::default()), 10);
+    world.losing_all(|world| {
+        world.send(0, &["lost"]);
+        world.run(30 * SECOND);
+    });
+    let before = world.sent.len();
+    let critical = Content { severity: Severity::Critical, ..Content::from("fire") };
+    world.act(0, |engine, cx| engine.send(cx, "ops", vec![critical])).unwrap();
+    world.run(SECOND);
+    assert!(String::from_utf8_lossy(&world.sent[before].publish.payload).contains("fire"));
+    world.run(2 * EPOCH);
+    assert_eq!(world.status(0).progress.stored, 2);
+}
+
+#[test]
+fn a_gap_is_waited_for_until_its_repair_can_be_paid_for() {
+    let mut world = limited(World::group(2), 3);
+    world.losing_all(|world| world.send(0, &["lost"]));
+    let critical = Content { severity: Severity::Critical, ..Content::from("fire") };
+    world.act(0, |engine, cx| engine.send(cx, "ops", vec![critical])).unwrap();
+    world.run(3 * EPOCH);
+    assert_eq!(world.inbox(1), ["lost", "fire"]);
+}
+
+#[test]
+fn a_writer_is_not_called_silent_for_heads_that_it_cannot_pay_for() {
+    let mut world = limited(World::group(2), 10);
+    let expect = Expectation { every: Duration::from_secs(10), sign: Expect::Heads };
+    world.change(1, Change { expect: Some((None, Some(expect))), ..Change::default() });
+    world.run(5 * EPOCH);
+    assert_eq!(world.inbox(1), [""; 0]);
+    world.move_to(0, Place::Offline);
+    world.run(2 * EPOCH);
+    assert_eq!(world.inbox(1), ["silent home0"]);
+}
+
+#[test]
 fn a_clock_that_jumps_reuses_no_id_and_blocks_nothing_for_long() {
     let mut world = limited(World::group(2), 10);
     for (number, error) in [0, 30 * DAY as i64, 0, -(EPOCH as i64), EPOCH as i64, 0].into_iter().enumerate() {
