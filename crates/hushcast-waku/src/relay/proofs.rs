@@ -16,7 +16,7 @@ impl Relay {
         source: &Link,
         (topic, received, size): (Arc<str>, Received, usize),
     ) -> Judgement {
-        let checked = match rln.check(&received.message) {
+        let checked = match rln.check(&received.message, Some(source.session())) {
             Ok(checked) => checked,
             Err(fault) => return self.refuse(fault).into(),
         };
@@ -59,7 +59,7 @@ impl Relay {
     /// Peers hold this node to account for what it publishes, so that is checked as theirs is.
     pub(super) async fn vouch(&self, rln: &Rln, prepared: Prepared, origin: Origin) -> Result<Prepared, PublishError> {
         let prepared = self.prove(prepared, Spender::Own).await?;
-        match async { rln.check(&prepared.received.message)?.await }.await {
+        match async { rln.check(&prepared.received.message, None)?.await }.await {
             Ok(()) => Ok(prepared),
             // It is trying again.
             Err(ProofFault::Repeated) if origin == Origin::Application => Ok(prepared),

@@ -7,6 +7,9 @@ use futures::future::BoxFuture;
 
 use super::Credential;
 
+/// Blanking shorter parts of a URL would leave little of an error's words.
+const SHORTEST_KEY: usize = 4;
+
 /// Settings of RLN. Every node of a network needs the same group and epoch.
 #[derive(Debug, Clone)]
 pub struct RlnConfig {
@@ -76,7 +79,10 @@ pub trait MessageIds: fmt::Debug + Send + Sync {
 #[derive(Debug, thiserror::Error)]
 pub enum InvalidRlnSetting {
     /// Not an [`RpcUrl`].
-    #[error("the chain's RPC URL must look like https://host/path or http://host:8545")]
+    #[error(
+        "the chain's RPC URL must look like https://host/path or http://host:8545; in a password or a key, write \
+         / ? # @ as %2F %3F %23 %40"
+    )]
     RpcUrl,
     /// Not a [`Contract`].
     #[error("a contract's address is 0x and 40 hexadecimal digits")]
@@ -117,8 +123,28 @@ impl RpcUrl {
 
     /// Its host and port.
     pub fn host(&self) -> &str {
+        self.parts().1
+    }
+
+    /// What stands between the scheme and the host, the host and port, and what follows.
+    fn parts(&self) -> (&str, &str, &str) {
         let rest = self.0.split_once("://").map_or("", |(_, rest)| rest);
-        rest.split(['/', '?', '#']).next().and_then(|authority| authority.rsplit('@').next()).unwrap_or_default()
+        let (authority, tail) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
+        let (user, host) = authority.rsplit_once('@').unwrap_or(("", authority));
+        (user, host, tail)
+    }
+
+    /// `text` without whatever it repeats of the URL that could be a key.
+    pub fn redact(&self, text: &str) -> String {
+        let (user, host, tail) = self.parts();
+        let parts = [user, tail].into_iter().flat_map(|it| it.split(['/', '?', '#', '=', '&', '@', ':']));
+        // A provider repeats a key with its escapes undone.
+        let between_escapes = parts.clone().flat_map(|part| {
+            part.split('%').enumerate().filter_map(|(at, piece)| piece.get(if at == 0 { 0 } else { 2 }..))
+        });
+        let mut keys: Vec<_> = parts.chain(between_escapes).filter(|key| key.len() >= SHORTEST_KEY).collect();
+        keys.sort_by_key(|key| std::cmp::Reverse(key.len()));
+        keys.into_iter().fold(text.replace(&self.0, host), |text, key| text.replace(key, "…"))
     }
 }
 
@@ -127,9 +153,14 @@ impl FromStr for RpcUrl {
 
     fn from_str(text: &str) -> Result<Self, InvalidRlnSetting> {
         let url = Self(text.trim().to_owned());
+        // A password with a bare `/`, `?` or `#` would otherwise pass for the host, and be shown.
+        let (_, host, tail) = url.parts();
+        let port = host.rsplit_once(']').map_or(host, |(_, rest)| rest).split_once(':');
         let usable = matches!(url.0.split_once("://"), Some(("http" | "https", _)))
             && url.0.bytes().all(|byte| byte.is_ascii_graphic() && !b"<>`".contains(&byte))
-            && !url.host().is_empty();
+            && !host.is_empty()
+            && port.is_none_or(|(_, port)| port.parse::<u16>().is_ok())
+            && !tail.contains('@');
         usable.then_some(url).ok_or(InvalidRlnSetting::RpcUrl)
     }
 }
@@ -152,5 +183,22 @@ mod tests {
         for text in ["wss://rpc.example", "rpc.example", "http://", "http://a b"] {
             assert!(text.parse::<RpcUrl>().is_err(), "{text}");
         }
+    }
+
+    #[test]
+    fn a_password_never_passes_for_the_host() {
+        for text in ["me:key#1@host", "me:key/1@host", "me:key?1@host", "me:123/1@host", "me:key", "key#@host"] {
+            assert!(format!("http://{text}").parse::<RpcUrl>().is_err(), "{text}");
+        }
+        for host in ["[::1]", "[::1]:8545"] {
+            assert_eq!(format!("http://me:k%23y@{host}/").parse::<RpcUrl>().unwrap().host(), host);
+        }
+    }
+
+    #[test]
+    fn short_keys_are_taken_out_of_errors_too() {
+        let url: RpcUrl = "https://me:open%23sesame@rpc.example/v3/badKEY12345?k=abcd".parse().unwrap();
+        let text = format!("{} says: bad key badKEY12345, abcd or open#sesame", url.expose());
+        assert_eq!(url.redact(&text), "rpc.example says: bad key …, … or …#…");
     }
 }

@@ -38,10 +38,14 @@ pub enum ProofFault {
     Malformed,
     #[error("its timestamp is more than 20 s from this node's clock")]
     Timestamp,
+    #[error("its timestamp is a little more than 20 s from this node's clock")]
+    Borderline,
     #[error("its proof is for another epoch than its timestamp")]
     Epoch,
     #[error("its sender has used this message id before, and so is past its quota")]
     OverQuota,
+    #[error("another message with its id has just come by another way")]
+    Contested,
     #[error("it has passed here before")]
     Repeated,
     #[error("its proof is for a group that this node does not know")]
@@ -57,9 +61,12 @@ pub enum ProofFault {
 }
 
 impl ProofFault {
-    /// Whether no honest relay would have passed the message on.
+    /// Whether the peer that passed the message on is to blame, as far as this node can tell.
     pub(crate) fn is_senders_fault(self) -> bool {
-        !matches!(self, Self::Repeated | Self::DoubtfulRoot | Self::Foreign | Self::Busy)
+        !matches!(
+            self,
+            Self::Borderline | Self::Contested | Self::Repeated | Self::DoubtfulRoot | Self::Foreign | Self::Busy
+        )
     }
 
     /// Its label in the metrics.
@@ -68,8 +75,10 @@ impl ProofFault {
             Self::Missing => "missing",
             Self::Malformed => "malformed",
             Self::Timestamp => "timestamp",
+            Self::Borderline => "borderline",
             Self::Epoch => "epoch",
             Self::OverQuota => "over_quota",
+            Self::Contested => "contested",
             Self::Repeated => "repeated",
             Self::UnknownRoot => "unknown_root",
             Self::DoubtfulRoot => "doubtful_root",

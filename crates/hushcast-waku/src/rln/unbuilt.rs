@@ -34,7 +34,11 @@ impl Rln {
         match self.0 {}
     }
 
-    pub(crate) fn check(&self, _: &WakuMessage) -> Result<BoxFuture<'static, Result<(), ProofFault>>, ProofFault> {
+    pub(crate) fn check(
+        &self,
+        _: &WakuMessage,
+        _: Option<u64>,
+    ) -> Result<BoxFuture<'static, Result<(), ProofFault>>, ProofFault> {
         match self.0 {}
     }
 }

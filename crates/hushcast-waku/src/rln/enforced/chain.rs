@@ -98,17 +98,13 @@ impl Chain {
         match (answer["result"].as_str(), answer["error"]["message"].as_str()) {
             (Some(result), _) => Ok(Some(result.into())),
             (_, Some(error)) if error.to_lowercase().contains("revert") => Ok(None),
-            (_, Some(error)) => Err(self.unreachable(format!("it answers {error:?}"))),
+            (_, Some(error)) => Err(self.unreachable(format!("it answers \"{error}\""))),
             _ => Err(self.unreachable(format!("it answers with status {}, and not in JSON-RPC", response.status()))),
         }
     }
 
     fn unreachable(&self, cause: impl ToString) -> RlnError {
-        let (url, host) = (self.url.expose(), self.url.host());
-        // Some errors repeat the URL, or the key in it.
-        let keys = url.split(['/', '?', '=', '&', '@', ':']).filter(|part| part.len() >= 16 && !host.contains(part));
-        let cause = keys.fold(cause.to_string().replace(url, host), |cause, key| cause.replace(key, "…"));
-        RlnError::Unreachable { host: host.into(), cause: printable(&cause) }
+        RlnError::Unreachable { host: self.url.host().into(), cause: printable(&self.url.redact(&cause.to_string())) }
     }
 }
 

@@ -106,13 +106,15 @@ impl Rln {
 
     /// Makes the cheap checks at once and begins the others. The nullifier is logged when the future
     /// completes, so that of two messages with one id, the one that is awaited first passes.
+    /// `session` is that of the peer that gossiped it, if one did.
     pub(crate) fn check(
         &self,
         message: &WakuMessage,
+        session: Option<u64>,
     ) -> Result<BoxFuture<'static, Result<(), ProofFault>>, ProofFault> {
         let proof = message.rate_limit_proof.as_ref().ok_or(ProofFault::Missing)?;
         let proof = Proof::decode(proof).ok_or(ProofFault::Malformed)?;
-        lock(&self.0.rules).screen(&proof, message.timestamp.unwrap_or(0), self.0.clock.now())?;
+        lock(&self.0.rules).screen(&proof, session, message.timestamp.unwrap_or(0), self.0.clock.now())?;
         let cost = (message.payload.len() + message.content_topic.len()).max(LEAST_COST);
         let room = self.0.waiting.clone().try_acquire_many_owned(cost as u32).map_err(|_| ProofFault::Busy)?;
 
@@ -127,7 +129,7 @@ impl Rln {
         let logged = async move {
             let _room = room;
             let proof = verified.await.unwrap_or(Err(ProofFault::Busy))?;
-            lock(&shared.rules).log(&proof, shared.clock.now())
+            lock(&shared.rules).log(&proof, session, shared.clock.now())
         };
         Ok(logged.boxed())
     }
