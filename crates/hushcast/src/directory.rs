@@ -2,8 +2,9 @@
 
 use std::fs::{self, DirBuilder, File, OpenOptions, Permissions, TryLockError};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use sha2::{Digest, Sha256};
 
@@ -15,6 +16,7 @@ const PEERS: &str = "peers";
 pub(crate) const SOCKET: &str = "socket";
 const TREE_CACHE: &str = "tree-cache";
 const LOCKS: &str = "locks";
+const STAMP: &str = "locks/stamp";
 /// A folder that holds nothing else is ours to close to other users.
 const OWN_NAMES: [&str; 7] = [DATABASE, ARCHIVE, PEERS, TREE_CACHE, SOCKET, LOCKS, "hushcast.toml"];
 
@@ -22,6 +24,10 @@ const OWN_NAMES: [&str; 7] = [DATABASE, ARCHIVE, PEERS, TREE_CACHE, SOCKET, LOCK
 pub(crate) struct Directory {
     pub(crate) path: PathBuf,
 }
+
+/// When an empty file's inode last changed, which no tool that copies files can preserve. A database that
+/// remembers another stamp than its folder's has been copied or put back.
+pub(crate) type Stamp = (i64, i64);
 
 /// Held until it is dropped, or its process ends in any way.
 pub(crate) struct Lock {
@@ -70,6 +76,18 @@ impl Directory {
 
     pub(crate) fn tree_cache(&self) -> PathBuf {
         self.path.join(TREE_CACHE)
+    }
+
+    pub(crate) fn stamp(&self) -> Option<Stamp> {
+        fs::metadata(self.path.join(STAMP)).ok().map(|metadata| (metadata.ctime(), metadata.ctime_nsec()))
+    }
+
+    pub(crate) fn renew_stamp(&self) -> Result<(), Error> {
+        let renewed = private_file().create(true).open(self.path.join(STAMP)).and_then(|file| {
+            file.set_modified(SystemTime::now())?;
+            file.sync_all()
+        });
+        renewed.map_err(|error| explain(&self.path, error))
     }
 
     /// The right to open the database and to serve the socket.

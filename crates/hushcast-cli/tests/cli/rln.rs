@@ -115,6 +115,44 @@ fn a_joiner_is_told_each_step_and_a_restored_home_waits() {
 }
 
 #[test]
+fn a_removed_member_does_not_get_in_through_its_own_store() {
+    let Network { hub, up: _up, member, list } = Network::new("100", NO_END);
+    let (members, old_copy) = (fs::read_to_string(&list).unwrap(), member.beside("members.txt"));
+    fs::write(&old_copy, &members).unwrap();
+    fs::write(&list, members.lines().next().unwrap()).unwrap();
+    eventually(|| hub.status()["rln"]["members"] == 1);
+    let _sender = member.up(&["--rln-members", &old_copy]);
+    member.ok(&["send", "ops", "removed"]);
+    eventually(|| member.status()["obstacle"].as_str().is_some_and(|words| words.contains("does not keep")));
+    assert_eq!(hub.news(), [""; 0]);
+
+    fs::write(&list, members).unwrap();
+    member.ok(&["flush", "--timeout", "100s"]);
+    assert_eq!(hub.news(), ["removed"]);
+}
+
+#[test]
+fn a_home_that_was_copied_or_put_back_skips_the_epoch() {
+    let (home, copy) = (Home::new(), Home::new());
+    let (list, database) = (home.beside("members.txt"), home.beside("home.db"));
+    fs::write(&list, new_credential(&home, "10")).unwrap();
+    let skips = |home: &Home| {
+        let up = home.up(&["--rln-members", &list, "--rln-epoch", NO_END]);
+        let skipping = home.status()["rln"]["skipping"].as_bool().unwrap();
+        assert_eq!(up.process.stop(), Some(0));
+        skipping
+    };
+    assert!(!skips(&home));
+    assert!(std::process::Command::new("cp").arg("-a").args([&home.path, &copy.path]).status().unwrap().success());
+    assert!(skips(&copy));
+
+    fs::copy(home.path.join("home.db"), &database).unwrap();
+    assert!(!skips(&home));
+    fs::copy(&database, home.path.join("home.db")).unwrap();
+    assert!(skips(&home));
+}
+
+#[test]
 fn the_rest_api_spends_the_quota_and_no_more() {
     let hub = Home::new();
     let list = hub.beside("members.txt");
@@ -151,7 +189,11 @@ fn bad_settings_of_rln_are_refused_with_their_cause() {
     up(&["--rln-epoch", "1m"]).fails(2, "needs a group");
     up(&["--rln-rpc", &nowhere]).fails(2, "--rln-contract");
     up(&["--rln-rpc", &nowhere, "--rln-contract", "0x12"]).fails(2, "40 hexadecimal digits");
-    for (url, status, cause) in [("wss://127.0.0.1/secret", 2, "must look like"), (&nowhere, 1, "cannot be reached")] {
+    for (url, status, cause) in [
+        ("wss://127.0.0.1/secret", 2, "must look like"),
+        ("http://127.0.0.1:secret#1@127.0.0.1:1/", 2, "%23"),
+        (&nowhere, 1, "cannot be reached"),
+    ] {
         assert!(!up(&["--rln-rpc", url, "--rln-contract", &contract]).fails(status, cause).stderr.contains("secret"));
     }
     home.run(&["rln", "import", &list]).fails(1, "not an RLN keystore");

@@ -297,7 +297,11 @@ impl Carrier {
         self.peers = self.peer_changes.borrow_and_update().clone();
         self.peers_changed = true;
         let archive = !self.remembered.light && self.options.serve.as_ref().is_some_and(|serve| serve.store.is_some());
-        self.stores.follow(&self.peers, archive);
+        // Stores keep no proofs, so under RLN any peer could pass in its own what the relay refused. Only a
+        // home that depends on discovery for its history has no choice.
+        let has_named = self.peers.iter().any(|peer| peer.connected && peer.store && peer.wanted);
+        let unnamed_too = self.remembered.rln.is_none() || !has_named && self.is_searching();
+        self.stores.follow(&self.peers, archive, unnamed_too);
     }
 
     fn began_dialling(&mut self) {

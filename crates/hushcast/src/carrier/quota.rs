@@ -248,6 +248,10 @@ impl Carrier {
         self.barred_for_now().map_or(Ok(()), |words| Err(Error::Node(words)))
     }
 
+    pub(crate) fn has_credential(&self) -> bool {
+        self.remembered.credential.is_some()
+    }
+
     pub(crate) fn credential_line(&self) -> Option<String> {
         self.remembered.credential.as_ref().map(|kept| Credential::from(kept).line())
     }
@@ -270,12 +274,18 @@ impl RlnReport {
     /// What keeps messages in the outbox.
     pub(crate) fn obstacle(&self, now: Timestamp) -> Option<String> {
         let waiting = self.quota.filter(|quota| quota.holding_back).map(|quota| {
+            let seconds = quota.renews.saturating_sub(now) / 1000 + 1;
             let why = match (quota.skipping, quota.left) {
-                (true, _) => "this epoch is skipped, since its ids may have been used before a restore or an import",
+                (true, _) if seconds > 2 * i64::from(self.epoch_seconds) + 60 => {
+                    "this epoch is skipped, since the clock has gone back (if it is right now, back this home up and \
+                     restore it)"
+                }
+                (true, _) => {
+                    "this epoch is skipped, since its ids may have been used before a restore, a copy or an import"
+                }
                 (false, 0) => "it is spent",
                 (false, _) => "the rest is spread over the epoch",
             };
-            let seconds = quota.renews.saturating_sub(now) / 1000 + 1;
             format!("messages are waiting for the RLN quota: {why}, and it is renewed in {seconds} s")
         });
         self.barred.clone().or(waiting)

@@ -91,9 +91,10 @@ impl Stores {
         }
     }
 
-    /// Follows the connected peers. `archive` says whether this node has a store of its own.
-    pub(super) fn follow(&mut self, peers: &[Peer], archive: bool) {
-        let available = || peers.iter().filter(|peer| peer.connected && peer.store);
+    /// Follows the connected peers. `archive` says whether this node has a store of its own, and
+    /// `unnamed_too` whether stores that nobody named are read.
+    pub(super) fn follow(&mut self, peers: &[Peer], archive: bool, unnamed_too: bool) {
+        let available = || peers.iter().filter(|peer| peer.connected && peer.store && (peer.wanted || unnamed_too));
         self.stores.retain(|id, store| {
             *id == self.own || available().any(|peer| peer.id == *id && peer.session == store.session)
         });

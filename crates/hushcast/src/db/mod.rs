@@ -16,13 +16,14 @@ use serde::de::DeserializeOwned;
 
 pub(crate) use self::network::{Remembered, short_hash};
 use crate::Error;
-use crate::directory::{explain, install, private_file};
+use crate::directory::{Stamp, explain, install, private_file};
 
 /// "hush" in ASCII.
 const APPLICATION_ID: i32 = 0x6875_7368;
 const FORMAT_VERSION: i32 = 1;
 const DAY: Timestamp = 24 * 3600 * 1000;
 const PRUNED_AT_ONCE: i64 = 20_000;
+const MARK_RESTORED: &str = "INSERT OR IGNORE INTO settings VALUES ('restored', x'')";
 
 pub(crate) type Stored<T> = Result<T, StorageError>;
 
@@ -71,8 +72,22 @@ impl Db {
         if verdict != "ok" {
             return Err(format!("it is damaged ({verdict})"));
         }
-        connection.execute_batch("INSERT OR IGNORE INTO settings VALUES ('restored', x'')").map_err(describe)?;
+        connection.execute_batch(MARK_RESTORED).map_err(describe)?;
         connection.close().map_err(|(_, error)| describe(error))
+    }
+
+    /// Marks it as restored if it remembers another stamp than its folder has.
+    pub(crate) fn check_stamp(&self, found: Option<Stamp>) -> Stored<()> {
+        let kept =
+            self.find("SELECT value FROM settings WHERE name = 'stamp'", [], |row| decode::<Option<Stamp>>(row, 0))?;
+        if kept.is_some_and(|kept| kept != found) {
+            self.run(MARK_RESTORED, [])?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn keep_stamp(&self, stamp: Option<Stamp>) -> Stored<()> {
+        self.run("REPLACE INTO settings VALUES ('stamp', ?)", [encode(&stamp)?]).map(drop)
     }
 
     /// It was restored, and has not caught up with the network since.

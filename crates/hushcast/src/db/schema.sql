@@ -29,7 +29,8 @@ CREATE TABLE consumers (
     PRIMARY KEY (inbox, name)
 ) STRICT, WITHOUT ROWID;
 
--- The node's key, network, peers, addresses and RLN credential; when the home was last pruned, and whether it was restored.
+-- The node's key, network, peers, addresses and RLN credential; when the home was last pruned, whether it was restored,
+-- and the stamp of its folder.
 CREATE TABLE settings (name TEXT PRIMARY KEY, value BLOB NOT NULL) STRICT, WITHOUT ROWID;
 
 -- The time up to which each store has been read, and the earliest timestamp ever seen in it.

@@ -44,6 +44,8 @@ pub(super) struct Worker {
     pub(super) stepping_aside: bool,
     /// It may lack its own latest changes to a roster, so it makes no new ones.
     pub(super) restored: bool,
+    /// The folder, until this process has renewed its stamp.
+    unstamped: Option<Directory>,
     wake: Option<Instant>,
     prune_at: Instant,
     /// Why the last transaction failed, until one that writes succeeds.
@@ -54,7 +56,8 @@ impl Worker {
     pub(super) async fn start(directory: Option<Directory>, options: Options, runtime: Handle) -> Result<Self, Error> {
         let mut db = Db::open(directory.as_ref().map(Directory::database).as_deref())?;
         db.begin(0)?;
-        let carrier = Carrier::start(&db, directory, options, runtime).await?;
+        db.check_stamp(directory.as_ref().and_then(Directory::stamp))?;
+        let carrier = Carrier::start(&db, directory.clone(), options, runtime).await?;
         let mut engine =
             Engine::open(&mut Context { storage: &mut db, rng: &mut rand::rng(), now: carrier.clock.now() })?;
         let since_pruned = Duration::from_millis(carrier.clock.now().wall.abs_diff(db.pruned_at()?));
@@ -74,6 +77,7 @@ impl Worker {
             grants,
             grants_changed: false,
             stepping_aside: false,
+            unstamped: directory,
             wake: Some(Instant::now()),
             prune_at: Instant::now() + PRUNE_INTERVAL.saturating_sub(since_pruned),
             restored,
@@ -126,6 +130,7 @@ impl Worker {
         let mut calls = calls.into_iter();
         match self.transact(&mut calls, news) {
             Ok(()) => {
+                self.renew_stamp();
                 self.carrier.release(&self.db).await?;
                 self.answer_waiters();
                 for (answer, path) in std::mem::take(&mut self.backups) {
@@ -143,6 +148,16 @@ impl Worker {
             let _gone = caller.send(answer);
         }
         Ok(())
+    }
+
+    /// Outdates every copy of a home with an RLN credential, before this process uses a message id.
+    /// A full disk is no reason to stop: at worst, the next process skips an epoch.
+    fn renew_stamp(&mut self) {
+        if let Some(directory) = self.unstamped.take_if(|_| self.carrier.has_credential())
+            && let Err(error) = directory.renew_stamp().and_then(|()| Ok(self.db.keep_stamp(directory.stamp())?))
+        {
+            tracing::warn!("{error}");
+        }
     }
 
     fn transact(&mut self, calls: &mut impl Iterator<Item = Call>, news: Vec<News>) -> Stored<()> {
