@@ -11,6 +11,8 @@ use serde_json::Value;
 use crate::node::wait_for;
 use crate::support::*;
 
+type Hub = (Home, Up);
+
 /// Nodes that carry trees, each of which names only the one before.
 fn network(size: usize) -> Vec<(Home, Up)> {
     let mut nodes: Vec<(Home, Up)> = Vec::new();
@@ -104,7 +106,7 @@ fn a_burst_reaches_every_follower_across_the_death_of_the_root() {
 }
 
 /// Two hubs that know nothing of each other, each with three feeds that have one message. Returns names and codes.
-fn two_networks() -> ([(Home, Up); 2], Vec<(String, String)>) {
+fn two_networks() -> ([Hub; 2], Vec<(String, String)>) {
     let (hubs, mut feeds) = ([(); 2].map(|()| network(1).remove(0)), Vec::new());
     for number in 0..6 {
         let (hub, name) = (&hubs[number % 2].0, format!("feed{number}"));
