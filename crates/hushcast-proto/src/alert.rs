@@ -14,8 +14,9 @@ use crate::{Message, Severity, Timestamp};
 const SPREAD: i64 = 2 * MINUTE as i64;
 /// How long after a resolution another sender's retries may still say "firing": two of Alertmanager's default flushes.
 const LAG: i64 = 10 * MINUTE as i64;
-/// A sender that takes its own resolution back does so after its `group_wait`, by default 30 s.
-const RETRACTION: i64 = 25 * SECOND as i64;
+/// One sender's reports are in order, unless two of its routes lead here. Alertmanager takes a resolution back, with no
+/// wait, when a Prometheus that was cut off returns.
+const RETRACTION: i64 = 5 * SECOND as i64;
 const MOST_EPISODES: usize = 16;
 const MOST_WITNESSES: usize = 16;
 
@@ -37,7 +38,7 @@ pub struct Alert {
 /// An alert that has started and not ended.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Firing {
-    /// The earliest start that any sender gave.
+    /// When it started, by the first report.
     pub since: Timestamp,
     /// The latest report.
     pub message: Message,
@@ -62,19 +63,29 @@ pub(crate) enum Verdict {
     Stale,
 }
 
-/// One sender's latest word on an episode.
+impl Report {
+    /// The latest moment that it tells of.
+    fn reach(&self) -> Timestamp {
+        self.ends.unwrap_or(self.written.max(self.starts))
+    }
+}
+
+/// A start that some sender gave for an episode.
 #[derive(Serialize, Deserialize)]
 struct Witness {
     sender: [u8; 8],
     starts: Timestamp,
-    /// When it wrote that the episode had ended.
+    /// When it wrote that this had just ended.
     resolved: Option<Timestamp>,
 }
 
 #[derive(Serialize, Deserialize)]
 struct Episode {
+    /// As its first report gave it.
     starts: Timestamp,
     ends: Option<Timestamp>,
+    /// Nobody reported its end: the next one began.
+    superseded: bool,
     /// An end that was taken back.
     retracted: Option<Timestamp>,
     /// When it was last reported as firing or, once it has ended, when that was first reported.
@@ -86,45 +97,53 @@ struct Episode {
 impl Episode {
     fn begun_by(report: &Report) -> Self {
         let Report { starts, ends, written, severity, .. } = *report;
-        let mut episode = Self { starts, ends, retracted: None, written, severity, witnesses: Vec::new() };
+        let mut episode =
+            Self { starts, ends, superseded: false, retracted: None, written, severity, witnesses: Vec::new() };
         episode.hear(report);
         episode
     }
 
-    fn witness(&self, report: &Report) -> Option<&Witness> {
-        self.witnesses.iter().find(|witness| witness.sender == report.sender)
+    fn heard_from(&self, report: &Report) -> impl Iterator<Item = &Witness> {
+        self.witnesses.iter().filter(|witness| witness.sender == report.sender)
+    }
+
+    fn resolved_by(&self, report: &Report) -> Option<Timestamp> {
+        self.heard_from(report).find(|witness| witness.starts == report.starts)?.resolved
     }
 
     fn hear(&mut self, report: &Report) {
-        let resolved =
-            self.witness(report).and_then(|witness| witness.resolved).or(report.ends.map(|_| report.written));
-        self.witnesses.retain(|witness| witness.sender != report.sender);
+        let just_ended = report.ends.is_some_and(|ends| report.written <= ends.saturating_add(LAG));
+        let resolved = self.resolved_by(report).or(just_ended.then_some(report.written));
+        self.witnesses.retain(|witness| (witness.sender, witness.starts) != (report.sender, report.starts));
         self.witnesses.insert(0, Witness { sender: report.sender, starts: report.starts, resolved });
         self.witnesses.truncate(MOST_WITNESSES);
     }
 
     fn covers(&self, report: &Report) -> bool {
-        match (self.ends, self.witness(report)) {
-            (Some(ends), _) => report.starts < ends,
+        match (self.ends, self.heard_from(report).map(|witness| witness.starts).max()) {
+            (Some(ends), _) => report.starts < ends && report.reach() >= self.starts.saturating_sub(SPREAD),
             // A sender keeps one start for as long as the alert lasts, so with a later one it has ended unreported.
-            (None, Some(witness)) => report.starts <= witness.starts.saturating_add(SPREAD),
+            (None, Some(starts)) => report.starts <= starts.saturating_add(SPREAD),
             (None, None) => report.starts <= self.starts.saturating_add(SPREAD).max(self.written),
         }
     }
 
     /// Whether a report that it fires is too late to be a straggler.
     fn is_revived_by(&self, report: &Report) -> bool {
-        let resolved = self.witness(report).and_then(|witness| witness.resolved);
-        let patience = resolved.map_or(self.written.saturating_add(LAG), |at| at.saturating_add(RETRACTION));
-        self.ends.is_some() && report.ends.is_none() && report.written > patience
+        let retraction = self.resolved_by(report).map(|resolved| resolved.saturating_add(RETRACTION));
+        self.ends.is_some()
+            && report.ends.is_none()
+            && report.written > retraction.unwrap_or(self.written.saturating_add(LAG))
     }
 
     fn judge(&mut self, report: &Report) -> Verdict {
         let retracted = |ends| self.retracted.is_some_and(|retracted| ends <= retracted.saturating_add(SPREAD));
         let verdict = match (self.ends, report.ends) {
-            (None, Some(ends)) if self.witness(report).is_none() && retracted(ends) => return Verdict::Stale,
+            // An earlier episode that only this sender saw must not seem to end the one that is open.
+            (None, _) if report.reach() < self.starts && report.starts != self.starts => return Verdict::Stale,
+            (None, Some(ends)) if self.heard_from(report).next().is_none() && retracted(ends) => return Verdict::Stale,
             (None, None) => {
-                (self.starts, self.written) = (self.starts.min(report.starts), self.written.max(report.written));
+                self.written = self.written.max(report.written);
                 Verdict::Repeats
             }
             (None, Some(ends)) => {
@@ -132,7 +151,7 @@ impl Episode {
                 Verdict::Ends(self.severity)
             }
             (Some(known), ends) => {
-                self.ends = Some(known.min(ends.unwrap_or(known)));
+                self.ends = Some(ends.filter(|&ends| ends > self.starts).map_or(known, |ends| known.min(ends)));
                 Verdict::Stale
             }
         };
@@ -141,7 +160,7 @@ impl Episode {
     }
 }
 
-/// The latest episodes of one alert, oldest first. Only the last can be open.
+/// The latest episodes of one alert, in the order in which they were heard of. Only the last can be open.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Episodes(Vec<Episode>);
 
@@ -153,13 +172,18 @@ impl Episodes {
     pub(crate) fn judge(&mut self, report: &Report) -> Verdict {
         let same_start = |episode: &Episode| episode.witnesses.iter().any(|witness| witness.starts == report.starts);
         let known = self.0.iter().rposition(same_start).or_else(|| self.0.iter().position(|it| it.covers(report)));
+        // If it lasted into the one that was taken to follow it, they are one.
+        let goes_on = known.is_some_and(|known| self.0[known].superseded) && report.reach() > self.since();
         match (known, self.0.last_mut()) {
             (Some(_), Some(last)) if last.is_revived_by(report) => {
                 *last = Episode { retracted: last.ends, ..Episode::begun_by(report) };
                 return Verdict::Starts;
             }
+            (Some(_), Some(last)) if goes_on => return last.judge(report),
             (Some(known), _) => return self.0[known].judge(report),
-            (None, Some(last)) if last.ends.is_none() => last.ends = Some(report.starts.saturating_sub(SPREAD)),
+            (None, Some(last)) if last.ends.is_none() => {
+                (last.ends, last.superseded) = (Some(report.starts.saturating_sub(SPREAD)), true);
+            }
             (None, _) => {}
         }
         if self.0.len() == MOST_EPISODES {
@@ -231,11 +255,45 @@ mod tests {
             (report(1, 0, None, 30), Starts),
             (report(1, 0, Some(500), 600), ENDS),
             (report(1, 0, None, 601), Stale),
-            (report(1, 0, None, 660), Starts),
+            (report(1, 0, None, 609), Starts),
             (report(2, 0, Some(505), 700), Stale),
             (report(2, 0, None, 760), Repeats),
             (report(2, 0, Some(900), 960), ENDS),
             (report(3, 0, None, 14_400), Starts),
+        ]);
+    }
+
+    #[test]
+    fn an_earlier_episode_that_is_heard_of_late_leaves_the_later_one_alone() {
+        let (fires, ends) = (report(2, 0, None, 30), report(2, 0, Some(180), 200));
+        let (later, later_ends) = (report(1, 7200, None, 7230), report(1, 7200, Some(8000), 8030));
+        story(&[(later, Starts), (fires, Stale), (ends, Stale), (later, Repeats), (later_ends, ENDS)]);
+        story(&[
+            (later, Starts),
+            (later_ends, ENDS),
+            (fires, Starts),
+            (ends, ENDS),
+            (report(2, 7205, None, 7235), Stale),
+        ]);
+    }
+
+    #[test]
+    fn replicas_under_one_address_are_told_apart_by_their_starts() {
+        story(&[
+            (report(1, 0, None, 30), Starts),
+            (report(1, 0, Some(100), 130), ENDS),
+            (report(1, 30, None, 158), Stale),
+            (report(1, 30, Some(130), 190), Stale),
+        ]);
+    }
+
+    #[test]
+    fn an_episode_that_was_wrongly_split_is_resolved_by_either_sender() {
+        story(&[
+            (report(1, 0, None, 30), Starts),
+            (report(2, 3600, None, 3630), Starts),
+            (report(1, 0, None, 14_400), Repeats),
+            (report(1, 0, Some(15_000), 15_030), ENDS),
         ]);
     }
 

@@ -10,6 +10,8 @@ use crate::{Content, Context, Error, Event, Firing, Message, Schema};
 
 /// A silenced alert is never resolved. Alertmanager repeats one that fires at least every five days.
 const FIRING_FOR: i64 = 7 * DAY as i64;
+/// Of the text of an alert that is firing. The inbox has all of it, and a limit on its size.
+const FIRING_BYTES: usize = 4096;
 const EPISODES_KEPT_FOR: i64 = 30 * DAY as i64;
 
 /// Refuses what may not be sent.
@@ -63,8 +65,11 @@ fn is_news(cx: &mut Context, channel: &str, message: &mut Message) -> Stored<boo
         Verdict::Starts | Verdict::Repeats => {
             let earlier: Option<Firing> = Book::Firing(channel).get(cx.storage, key)?;
             let newer = earlier.filter(|earlier| verdict == Verdict::Repeats && earlier.message.time > message.time);
-            let firing =
+            let mut firing =
                 Firing { since: episodes.since(), message: newer.map_or_else(|| message.clone(), |it| it.message) };
+            let payload = &mut firing.message.content.payload;
+            payload
+                .truncate(str::from_utf8(payload).map_or(FIRING_BYTES, |text| text.floor_char_boundary(FIRING_BYTES)));
             Book::Firing(channel).put(cx.storage, key, &firing, now.saturating_add(FIRING_FOR))?;
         }
         Verdict::Ends(severity) => {

@@ -13,6 +13,10 @@ use crate::{Error, limits};
 /// A reason quotes the keys of a stranger's message, so it is cut to this many bytes.
 const LONGEST_REASON: usize = 300;
 
+/// A few references that each name the next one twice would take for ever to check.
+const MOST_NODES: usize = 50_000;
+const DEEPEST: usize = 256;
+
 /// A JSON Schema, of any draft from 4 on. It may refer to nothing outside itself.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Schema {
@@ -40,6 +44,9 @@ impl Schema {
     fn validator(&self) -> Result<&Validator, &String> {
         let compile = || {
             let schema = parse(self.text.as_bytes()).map_err(|error| error.to_string())?;
+            if !Expansion::new(&schema).fits(&schema) {
+                return Err(format!("with its references written out, it has over {MOST_NODES} parts"));
+            }
             jsonschema::validator_for(&schema).map(Arc::new).map_err(|error| placed(&error, &error))
         };
         self.validator.get_or_init(compile).as_deref()
@@ -68,6 +75,67 @@ impl FromStr for Schema {
 impl fmt::Debug for Schema {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Schema").field(&self.text).finish()
+    }
+}
+
+/// A walk over a schema that follows its references, short of going round in a circle.
+struct Expansion<'a> {
+    root: &'a Value,
+    /// The parts that can be referred to by a name, and not only by their place.
+    named: Vec<(&'a str, &'a Value)>,
+    path: Vec<&'a Value>,
+    nodes: usize,
+}
+
+fn children(node: &Value) -> impl Iterator<Item = (&str, &Value)> {
+    let fields = node.as_object().into_iter().flatten().map(|(name, child)| (name.as_str(), child));
+    fields.chain(node.as_array().into_iter().flatten().map(|child| ("", child)))
+}
+
+impl<'a> Expansion<'a> {
+    fn new(root: &'a Value) -> Self {
+        let (mut named, mut unseen) = (Vec::new(), vec![root]);
+        while let Some(node) = unseen.pop() {
+            let names =
+                ["$id", "id", "$anchor", "$dynamicAnchor"].into_iter().filter_map(|keyword| node[keyword].as_str());
+            named.extend(names.map(|name| (name, node)));
+            unseen.extend(children(node).map(|(_, child)| child));
+        }
+        Self { root, named, path: Vec::new(), nodes: 0 }
+    }
+
+    /// Every part that a reference may mean.
+    fn targets(&self, reference: &str) -> Vec<&'a Value> {
+        let (address, fragment) = reference.split_once('#').unwrap_or((reference, ""));
+        let is_anchor = !fragment.is_empty() && !fragment.starts_with('/');
+        let name = if is_anchor { fragment } else { address.rsplit('/').next().unwrap_or_default() };
+        let named =
+            self.named.iter().filter(|(other, _)| other.trim_end_matches('#').ends_with(name)).map(|&(_, node)| node);
+        let root = address
+            .is_empty()
+            .then_some(self.root)
+            .filter(|root| !self.named.iter().any(|(_, node)| std::ptr::eq(*node, *root)));
+        let pointer = percent_encoding::percent_decode_str(fragment).decode_utf8_lossy();
+        if is_anchor { named.collect() } else { named.chain(root).filter_map(|base| base.pointer(&pointer)).collect() }
+    }
+
+    fn fits(&mut self, node: &'a Value) -> bool {
+        self.nodes += 1;
+        if self.nodes > MOST_NODES || self.path.len() > DEEPEST {
+            return false;
+        }
+        if self.path.iter().any(|above| std::ptr::eq(*above, node)) {
+            return true;
+        }
+        self.path.push(node);
+        let fits = children(node).all(|(name, child)| match (name, child.as_str()) {
+            ("$ref" | "$dynamicRef" | "$recursiveRef", Some(reference)) => {
+                self.targets(reference).into_iter().all(|it| self.fits(it))
+            }
+            _ => self.fits(child),
+        });
+        self.path.pop();
+        fits
     }
 }
 
@@ -100,6 +168,20 @@ mod tests {
         assert!(reason.starts_with("at /used, ") && !reason.contains("secret"), "{reason}");
         assert!(schema.check(b"disk full").unwrap_err().starts_with("it is not JSON"));
         assert!(schema.check(&[b'['; 100_000]).is_err());
+    }
+
+    #[test]
+    fn references_may_recur_but_not_multiply() {
+        let tree: Schema = r##"{"type":"array","items":{"$ref":"#"}}"##.parse().unwrap();
+        assert!(tree.check(b"[[], [[]]]").is_ok() && tree.check(b"[[1]]").is_err());
+        for prefix in ["#/$defs/", "#"] {
+            let step = |at: usize| {
+                let next = serde_json::json!({ "$ref": format!("{prefix}d{}", at + 1) });
+                (format!("d{at}"), serde_json::json!({ "$anchor": format!("d{at}"), "anyOf": [next, next] }))
+            };
+            let schema = serde_json::json!({ "$defs": (0..40).map(step).collect::<serde_json::Map<_, _>>() });
+            assert!(schema.to_string().parse::<Schema>().unwrap_err().to_string().contains("written out"));
+        }
     }
 
     #[test]

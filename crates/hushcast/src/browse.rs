@@ -18,8 +18,8 @@ pub enum Start {
     Time(Timestamp),
     /// After this position.
     After(u64),
-    /// After the newest message whose id begins with these bytes.
-    AfterMessage([u8; 6]),
+    /// After the message whose id begins with these bytes, if it is among this many of the newest events.
+    AfterMessage([u8; 6], u64),
     /// Where this consumer stopped. A new name becomes a consumer.
     Consumer(String),
 }

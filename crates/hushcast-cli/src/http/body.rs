@@ -1,10 +1,12 @@
 //! Reading a request's body within limits of size, time and the memory of all requests together.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 use axum::body::{Body, HttpBody};
 use axum::http::StatusCode;
 use futures::StreamExt;
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::timeout;
@@ -56,12 +58,15 @@ impl Budget {
     /// Whatever its content type says, as `curl -d` gets that wrong.
     pub(super) async fn json<T: DeserializeOwned>(&self, body: Body, limit: usize) -> Answer<(T, Held<'_>)> {
         let (bytes, held) = self.read(body, limit).await?;
-        Ok((parse(if bytes.is_empty() { b"{}" } else { &bytes })?, held))
+        Ok((parse(&text(if bytes.is_empty() { b"{}" } else { &bytes })?)?, held))
     }
 }
 
-pub(super) fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Answer<T> {
-    let text = crate::text::decode(bytes).map_err(|_| Problem::bad("the body is not UTF-8, as JSON must be"))?;
-    serde_json::from_str(&text)
+pub(super) fn text(bytes: &[u8]) -> Answer<Cow<'_, str>> {
+    crate::text::decode(bytes).map_err(|_| Problem::bad("the body is not UTF-8, as JSON must be"))
+}
+
+pub(super) fn parse<'a, T: Deserialize<'a>>(text: &'a str) -> Answer<T> {
+    serde_json::from_str(text)
         .map_err(|error| Problem::bad(format!("the body is not the JSON that this route takes: {error}")))
 }

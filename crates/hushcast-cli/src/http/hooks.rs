@@ -8,32 +8,35 @@ use axum::extract::{Path, State};
 use data_encoding::HEXLOWER;
 use hushcast::{Alert, Content, Severity, Timestamp, limits};
 use serde::Deserialize;
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use time::OffsetDateTime;
 use time::format_description::well_known::Rfc3339;
 
 use super::access::Caller;
-use super::body::parse;
+use super::body::{parse, text};
 use super::problem::{Answer, Problem};
 use super::{App, channel_of};
 use crate::output::{now, plural};
 
-/// Room for a group of about 400,000 alerts.
-const LONGEST_BODY: usize = 256 << 20;
+/// Room for a group of about 200,000 alerts.
+const LONGEST_BODY: usize = 128 << 20;
 const LONGEST_TEXT: usize = 64 << 10;
 /// Reports in one commit, so that a huge group holds nobody else up.
 const REPORTS_AT_ONCE: usize = 256;
 
-type Pairs = BTreeMap<String, Value>;
+/// Left as text until it is needed, since parsed JSON can take many times the memory.
+type Pairs<'a> = BTreeMap<String, &'a RawValue>;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Notification {
-    alerts: Vec<Listed>,
+struct Notification<'a> {
+    #[serde(borrow)]
+    alerts: Vec<&'a RawValue>,
     status: Option<String>,
     group_key: Option<String>,
-    group_labels: Option<Pairs>,
+    group_labels: Option<Pairs<'a>>,
     #[serde(rename = "externalURL")]
     external_url: Option<String>,
     truncated_alerts: Option<u64>,
@@ -41,17 +44,18 @@ struct Notification {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Listed {
+struct Listed<'a> {
     status: Option<String>,
-    labels: Option<Pairs>,
-    annotations: Option<Pairs>,
+    #[serde(borrow)]
+    labels: Option<Pairs<'a>>,
+    annotations: Option<Pairs<'a>>,
     starts_at: Option<String>,
     ends_at: Option<String>,
     fingerprint: Option<String>,
     #[serde(rename = "generatorURL")]
     generator_url: Option<String>,
     /// Grafana's.
-    values: Option<Pairs>,
+    values: Option<Pairs<'a>>,
 }
 
 pub(super) async fn receive(
@@ -63,44 +67,49 @@ pub(super) async fn receive(
     let channel = channel_of(&name);
     caller.may_write(&channel)?;
     let (bytes, _held) = api.budget.read(body, LONGEST_BODY).await?;
-    let read = tokio::task::spawn_blocking(move || Group::read(parse(&bytes)?, now()));
-    let group = read.await.map_err(|_| hushcast::Error::Closed)??;
+    let text = text(&bytes)?;
+    let Notification { alerts, status, group_key, group_labels, external_url, truncated_alerts } = parse(&text)?;
+    let mut group = Group {
+        source: cut(external_url.unwrap_or_default(), limits::ID),
+        fingerprint: format!("truncated-{}", digest(&group_key.unwrap_or_default())),
+        labels: strings(group_labels),
+        left_out: truncated_alerts.unwrap_or(0),
+        gravest: None,
+    };
+    let earlier = api.home.alert(&channel, &group.fingerprint).await?;
 
-    let (count, earlier) = (group.reports.len(), api.home.alert(&channel, &group.fingerprint).await?);
-    let cut_off = group.cut_off(earlier.map(|firing| firing.since), now());
-    let mut reports = group.reports.into_iter().chain(cut_off).peekable();
-    while reports.peek().is_some() {
-        api.home.send_all(&channel, reports.by_ref().take(REPORTS_AT_ONCE).collect()).await?;
+    // One alert that makes no sense keeps no other from paging.
+    let (mut reports, mut problem) = (Vec::new(), None);
+    for (number, listed) in (1..).zip(&alerts) {
+        let listed = serde_json::from_str(listed.get()).map_err(|error| error.to_string());
+        match listed.and_then(|listed| report(listed, status.as_deref(), &group.source, now())) {
+            Ok(report) => {
+                group.gravest = group.gravest.max(Some(report.severity));
+                reports.push(report);
+            }
+            Err(cause) => {
+                _ = problem.get_or_insert_with(|| Problem::bad(format!("alert {number}: {cause}; the rest were taken")))
+            }
+        }
+        if number % REPORTS_AT_ONCE == 0 {
+            api.home.send_all(&channel, std::mem::take(&mut reports)).await?;
+        }
     }
-    Ok(Json(json!({ "channel": channel, "alerts": count })))
+    reports.extend(group.cut_off(earlier.map(|firing| firing.since), now()));
+    api.home.send_all(&channel, reports).await?;
+    problem.map_or_else(|| Ok(Json(json!({ "channel": channel, "alerts": alerts.len() }))), Err)
 }
 
 struct Group {
-    reports: Vec<Content>,
     source: String,
     /// Of the alert that stands for those that the sender left out.
     fingerprint: String,
     labels: BTreeMap<String, String>,
     left_out: u64,
+    gravest: Option<Severity>,
 }
 
 impl Group {
-    fn read(notification: Notification, now: Timestamp) -> Answer<Self> {
-        let Notification { alerts, status, group_key, group_labels, external_url, truncated_alerts } = notification;
-        let source = cut(external_url.unwrap_or_default(), limits::ID);
-        let reports = (1..).zip(alerts).map(|(number, listed)| {
-            report(listed, status.as_deref(), &source, now)
-                .map_err(|cause| Problem::bad(format!("alert {number}: {cause}")))
-        });
-        Ok(Self {
-            reports: reports.collect::<Answer<_>>()?,
-            source,
-            fingerprint: format!("truncated-{}", digest(&group_key.unwrap_or_default())),
-            labels: strings(group_labels),
-            left_out: truncated_alerts.unwrap_or(0),
-        })
-    }
-
     /// Alerts that `max_alerts` cut off would vanish unnoticed, so an alert fires for as long as there are any.
     fn cut_off(&self, firing_since: Option<Timestamp>, now: Timestamp) -> Option<Content> {
         let summary = match (self.left_out, firing_since) {
@@ -115,8 +124,7 @@ impl Group {
         labels.extend(group.map(|name| ("group".into(), name)));
         let (starts, ends) = (firing_since.unwrap_or(now), (self.left_out == 0).then_some(now));
         let alert = Alert { fingerprint: self.fingerprint.clone(), source: self.source.clone(), starts, ends, labels };
-        let gravest = self.reports.iter().map(|report| report.severity).max();
-        Some(Content { severity: gravest.unwrap_or(Severity::Critical), ..content(alert, vec![summary]) })
+        Some(Content { severity: self.gravest.unwrap_or(Severity::Critical), ..content(alert, vec![summary]) })
     }
 }
 
@@ -170,10 +178,8 @@ fn time(field: &str, text: Option<String>) -> Result<Option<Timestamp>, String> 
 }
 
 fn strings(pairs: Option<Pairs>) -> BTreeMap<String, String> {
-    let text = |(name, value)| match value {
-        Value::Null => None,
-        Value::String(text) => Some((name, text)),
-        other => Some((name, other.to_string())),
+    let text = |(name, value): (String, &RawValue)| {
+        Some((name, serde_json::from_str::<Option<String>>(value.get()).unwrap_or_else(|_| Some(value.get().into()))?))
     };
     pairs.into_iter().flatten().filter_map(text).collect()
 }

@@ -16,7 +16,7 @@ use zeroize::Zeroizing;
 
 use super::App;
 use super::access::Caller;
-use super::body::{Budget, parse};
+use super::body::Budget;
 use super::problem::{Answer, Problem};
 use crate::commands::token::grant_json;
 
@@ -47,8 +47,8 @@ struct Code {
 
 pub(super) async fn log_in(State(api): App, body: Body) -> Answer<Json<Value>> {
     // Anyone may ask, so it takes nothing from the senders' budget.
-    let (bytes, _) = Budget::default().read(body, 1024).await.map(|(bytes, held)| (bytes, drop(held)))?;
-    if !api.login.redeem(&parse::<Code>(&bytes)?.code) {
+    let Code { code } = Budget::default().json(body, 1024).await?.0;
+    if !api.login.redeem(&code) {
         let cause = "this link has been used, or is over an hour old; log in with a token from `hushcast token new`";
         return Err(Problem::new(StatusCode::UNAUTHORIZED, cause));
     }

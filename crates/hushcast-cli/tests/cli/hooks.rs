@@ -73,7 +73,8 @@ fn nothing_in_a_group_is_refused_for_its_size_or_lost_unnoticed() {
     }
     assert_eq!(titles(&home), ["critical [RESOLVED] AlertsTruncated"]);
     post(json!({ "text": "a template's body" })).fails(400, "alerts");
-    post(json!({ "alerts": [{ "startsAt": "yesterday" }] })).fails(400, "alert 1: its startsAt");
+    post(json!({ "alerts": [{ "startsAt": "yesterday" }, {}] })).fails(400, "alert 1: its startsAt");
+    assert_eq!(titles(&home), ["critical [FIRING] Alert"]);
 }
 
 struct Alertmanager {

@@ -138,7 +138,7 @@ impl Tour {
 
 #[test]
 fn every_described_operation_works_as_described() {
-    let ((_home, up), (other, other_up)) = (Home::serving(&[]), Home::serving(&["theirs"]));
+    let ((home, up), (other, other_up)) = (Home::serving(&[]), Home::serving(&["theirs"]));
     let description = up.client().get("/v1/openapi.json").json();
     let mut tour = Tour { client: up.client().clone(), description, used: ["logIn".into()].into() };
     let word = |answer: Vec<Value>, field: &str| answer[0][field].as_str().unwrap().to_owned();
@@ -175,6 +175,7 @@ fn every_described_operation_works_as_described() {
     assert_eq!(tour.call("readEvents", &["ops", "?consumer=pager"], none.clone()).len(), 2);
     tour.call("acknowledge", &["ops", "pager"], json!({ "position": 1 }));
     assert_eq!(word(tour.call("readEvents", &["ops", "?consumer=pager"], none.clone()), "status"), "firing");
+    assert_eq!(home.ok(&["listen", "ops", "--consumer", "pager", "--once", "--json"]).json().len(), 2);
     let all = tour.call("readAllEvents", &["?last=5"], none.clone());
     assert_eq!(all.iter().map(|event| event["channel"].as_str().unwrap()).collect::<Vec<_>>(), ["ops", "app", "ops"]);
 

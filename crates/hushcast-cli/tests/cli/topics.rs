@@ -43,6 +43,12 @@ fn a_new_reader_fills_in_from_several_stores_and_a_light_one_hears_live() {
     writer.ok(&["send", "ops", "four"]);
     assert_eq!((&listener.event()["from"], reader.news()), (&key.into(), vec!["four".into()]));
 
+    let _running = reader.up(&[]);
+    writer.ok(&["send", "ops", "five"]);
+    assert_eq!(reader.news(), ["five"]);
+    reader.ok(&["new", "twin", "--kind", "topic", "--topic", TOPIC, "--since", "1h"]);
+    assert_eq!(reader.ok(&["listen", "twin", "--once"]).text(), "one\ntwo\nthree\nfour\nfive\n");
+
     writer.run(&["invite", "ops"]).fails(2, "is a topic");
     writer.run(&["new", "odd", "--kind", "topic", "--topic", "alerts"]).fails(2, "--shard");
     writer.run(&["new", "odd", "--topic", TOPIC]).fails(2, "public");

@@ -1,7 +1,7 @@
 //! The engine's channels that are not conversations.
 
-use super::Engine;
 use crate::feed::Feed;
+use super::{Engine, Source};
 use crate::plain::Plain;
 use crate::public::Public;
 use crate::{Context, Error, NewChannel, StorageError, Timestamp};
@@ -52,14 +52,18 @@ impl Engine {
     pub fn handle_plain(
         &mut self,
         cx: &mut Context,
+        source: Source,
         content_topic: &str,
         hash: [u8; 32],
         timestamp: Timestamp,
         payload: &[u8],
     ) -> Result<bool, StorageError> {
-        let mut read = false;
+        let (mut read, network) = (false, self.carrier.network);
         for plain in self.publics.plain.iter_mut().filter(|plain| plain.topic().content_topic == content_topic) {
-            plain.receive(cx, hash, timestamp, payload)?;
+            // It was fetched for another channel, which goes further back.
+            if source == Source::Relay || !(1..network.earliest(plain.horizon(cx.now.wall))).contains(&timestamp) {
+                plain.receive(cx, hash, timestamp, payload)?;
+            }
             read = true;
         }
         Ok(read)

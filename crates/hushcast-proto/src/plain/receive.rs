@@ -27,6 +27,8 @@ struct Sender {
     /// Every number up to here has been delivered or given up.
     passed: u64,
     given_up: Indices,
+    /// The number and time of the first message, if the sender was met midway.
+    met: Option<(u64, Timestamp)>,
 }
 
 /// A sender's messages that wait for an earlier one.
@@ -115,7 +117,8 @@ impl Plain {
         let known = self.sender(cx, &key)?;
         let met_midway = known.is_none() && published < self.state.created;
         let mut sender = known.unwrap_or_default();
-        if sender.given_up.contains(seq) {
+        let counts_anew = sender.met.is_some_and(|(first, written)| seq < first && time > written);
+        if sender.given_up.contains(seq) && !counts_anew {
             sender.given_up.remove(seq..seq + 1);
             self.keep_sender(cx, &key, &sender)?;
             return self.admit(cx, Message { late: true, ..message });
@@ -173,7 +176,9 @@ impl Plain {
                 self.state.edit().backlogs.insert(*key, backlog);
                 break;
             }
-            if !(hole.is_empty() || backlog.met_midway && sender.passed == 0) {
+            if backlog.met_midway && sender.passed == 0 {
+                sender.met = Some((message.seq, message.time));
+            } else if !hole.is_empty() {
                 self.report(cx, &Event::Gap { from: message.from.clone(), first: hole.start, last: hole.end - 1 })?;
             }
             sender.given_up.add(hole);

@@ -37,7 +37,7 @@ fn letter(world: &mut World, app: u8, seq: u64, text: &str) -> Vec<u8> {
 
 fn publish_at(world: &mut World, time: Timestamp, payload: &[u8]) {
     let hash = world.rng.random();
-    world.insist(0, |engine, cx| Ok(engine.handle_plain(cx, TOPIC, hash, time, payload)?)).unwrap();
+    world.insist(0, |engine, cx| Ok(engine.handle_plain(cx, Source::Request, TOPIC, hash, time, payload)?)).unwrap();
 }
 
 fn publish(world: &mut World, payload: &[u8]) {
@@ -92,7 +92,10 @@ fn a_missing_number_is_waited_for_then_reported_then_delivered_late() {
 #[test]
 fn a_sender_met_in_history_has_no_gap_before_it_and_one_that_counts_anew_loses_nothing() {
     let mut world = readers(1, 1, Change::default());
-    let (old, before) = (letter(&mut world, 1, 500, "old"), world.true_time() - HOUR as i64);
+    let [ancient, older, old] =
+        [(498, "ancient"), (499, "older"), (500, "old")].map(|(seq, text)| letter(&mut world, 1, seq, text));
+    let before = world.true_time() - HOUR as i64;
+    publish_at(&mut world, before - DAY as i64, &ancient);
     publish_at(&mut world, before, &old);
     world.run(3 * SECOND);
     assert_eq!(world.inbox(0), ["old"]);
@@ -101,8 +104,14 @@ fn a_sender_met_in_history_has_no_gap_before_it_and_one_that_counts_anew_loses_n
     write(&mut world, 2, 2, "second");
     let inbox = world.inbox(0);
     assert!(inbox[2].starts_with("fork") && inbox[3..] == ["first again", "second"], "{inbox:?}");
-    write(&mut world, 1, 1, "restarted");
-    assert_eq!(world.inbox(0).last().unwrap(), "restarted (late)");
+    publish_at(&mut world, before, &older);
+    write(&mut world, 1, 2, "anew 2");
+    write(&mut world, 1, 1, "anew 1");
+    let inbox = &world.inbox(0)[5..];
+    assert!(
+        inbox[0] == "older (late)" && inbox[1].starts_with("fork") && inbox[2..] == ["anew 1", "anew 2"],
+        "{inbox:?}"
+    );
 }
 
 #[test]

@@ -337,7 +337,7 @@ impl World {
         self.homes[home].received_bytes += payload.len();
         let ours = self.act(home, |engine, cx| match destination {
             Destination::Plain(topic) => {
-                Ok(engine.handle_plain(cx, &topic.content_topic, [0; 32], *timestamp, payload)?)
+                Ok(engine.handle_plain(cx, source, &topic.content_topic, [0; 32], *timestamp, payload)?)
             }
             _ => Ok(engine.handle_envelope(cx, source, *timestamp, payload)?),
         })?;

@@ -51,7 +51,7 @@ impl Carrier {
         let (now, timestamp) = (self.clock.now(), millis(message));
         if !message.content_topic.starts_with("/hushcast/") {
             let cx = &mut Context { storage: db, rng: &mut rand::rng(), now };
-            let read = engine.handle_plain(cx, &message.content_topic, hash.0, timestamp, &message.payload)?;
+            let read = engine.handle_plain(cx, source, &message.content_topic, hash.0, timestamp, &message.payload)?;
             if read {
                 self.seen.insert(*hash, timestamp);
             }
@@ -112,7 +112,7 @@ impl Carrier {
             Step::Plan(from, answer) => {
                 let now = self.clock.now().wall;
                 let _called_off = answer.send(engine.interest(from, now).map(|interest| {
-                    self.asked_for = (interest.from, interest.topics.clone(), interest.plain.clone());
+                    self.asked_for = (interest.from, interest.topics.clone());
                     let last = interest.until >= now;
                     (interest, last)
                 }));
@@ -157,6 +157,11 @@ impl Carrier {
         db.set_fetched(store, fetched)
     }
 
+    /// A new plain topic may want messages that went to another channel, and those are not kept at hand.
+    pub(crate) fn expect_new_topic(&mut self) {
+        self.unopened.lose_until(self.clock.now().wall);
+    }
+
     /// The engine has keys or topics now that it lacked when envelopes from `since` on went by. Going
     /// back to the stores shows them that something then concerned us, so it is the last resort.
     pub(super) fn refetch(&mut self, since: Timestamp, engine: &mut Engine, db: &mut Db) -> Stored<()> {
@@ -166,17 +171,16 @@ impl Carrier {
         }
         // The first spans may be those of a plain topic alone.
         let (mut from, now) = (since, self.clock.now().wall);
-        let (mut topics, mut plain) = (BTreeSet::new(), BTreeSet::new());
+        let mut topics = BTreeSet::new();
         while let Some(interest) = engine.interest(from, now) {
-            plain.extend(interest.plain);
             (topics, from) = (interest.topics, interest.until + 1);
             if !topics.is_empty() || from > now {
                 break;
             }
         }
-        let (asked_from, asked_for, asked_plain) = &self.asked_for;
+        let (asked_from, asked_for) = &self.asked_for;
         let asked = topics == *asked_for || topics.is_subset(asked_for) && *asked_from <= since;
-        if complete && asked && plain.is_subset(asked_plain) {
+        if complete && asked {
             return Ok(());
         }
         let since = since - since.rem_euclid(REWIND_STEP);

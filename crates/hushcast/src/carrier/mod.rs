@@ -116,7 +116,7 @@ pub(crate) struct Carrier {
     seen: Seen,
     unopened: Unopened,
     /// The start and the topics of the latest pass.
-    asked_for: (Timestamp, BTreeSet<Topic>, BTreeSet<PlainTopic>),
+    asked_for: (Timestamp, BTreeSet<Topic>),
     /// The session in which each named peer was last asked the time, when, and whether it has yet to say.
     timekeepers: BTreeMap<PeerId, (u64, Instant, bool)>,
     /// What the engine was last told.

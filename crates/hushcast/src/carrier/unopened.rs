@@ -32,8 +32,12 @@ impl Unopened {
         self.kept.push_back((hash, message.clone()));
         while let Some((_, oldest)) = self.kept.pop_front_if(|_| self.bytes > MOST_BYTES) {
             self.bytes -= cost(&oldest);
-            self.lost_until = self.lost_until.max(millis(&oldest));
+            self.lose_until(millis(&oldest));
         }
+    }
+
+    pub(super) fn lose_until(&mut self, time: Timestamp) {
+        self.lost_until = self.lost_until.max(time);
     }
 
     /// Those from `since` on, and whether they are all that went by.

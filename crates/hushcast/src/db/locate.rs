@@ -16,7 +16,7 @@ impl Db {
             Start::Newest(count) => Some(inbox.last.saturating_sub_unsigned(*count).max(gone)),
             Start::Time(time) => Some(self.last_before(inbox, gone, *time)?),
             Start::After(position) => i64::try_from(*position).ok().filter(|&position| position <= inbox.last),
-            Start::AfterMessage(prefix) => self.position_of_message(inbox, prefix)?,
+            Start::AfterMessage(prefix, depth) => self.position_of_message(inbox, prefix, *depth)?,
             Start::Consumer(name) => Some(self.position_of(channel, name)? as i64),
         };
         after.map(|after| Ok(Bookmark { after: after as u64, received: self.added(inbox, after)? })).transpose()
@@ -36,14 +36,18 @@ impl Db {
     }
 
     /// From the newest back, so that it costs no more than reading what follows.
-    fn position_of_message(&self, inbox: Inbox, prefix: &[u8; 6]) -> Stored<Option<i64>> {
+    fn position_of_message(&self, inbox: Inbox, prefix: &[u8; 6], depth: u64) -> Stored<Option<i64>> {
         let mut found = None;
         let sql = "SELECT key, event FROM events WHERE hint = ? AND key BETWEEN ? AND ? ORDER BY key DESC";
-        self.scan(sql, (hint(prefix), inbox.key(0), inbox.key(inbox.last)), |row| {
-            let wanted = matches!(decode(row, 1)?, Event::Message(message) if message.id.0.starts_with(prefix));
-            found = wanted.then_some(row.get::<_, i64>(0)? & POSITIONS);
-            Ok(!wanted)
-        })?;
+        self.scan(
+            sql,
+            (hint(prefix), inbox.key(inbox.last.saturating_sub_unsigned(depth)), inbox.key(inbox.last)),
+            |row| {
+                let wanted = matches!(decode(row, 1)?, Event::Message(message) if message.id.0.starts_with(prefix));
+                found = wanted.then_some(row.get::<_, i64>(0)? & POSITIONS);
+                Ok(!wanted)
+            },
+        )?;
         Ok(found)
     }
 }

@@ -16,9 +16,6 @@ use crate::listen::check_consumer_name;
 use crate::request::{Reply, Request};
 use crate::{Error, Grant, Start, Status};
 
-/// One answer takes no more alerts once their texts have this many bytes.
-const FIRING_BYTES: usize = 4 << 20;
-
 enum Step {
     Reply(Reply),
     Wait(Condition),
@@ -72,7 +69,10 @@ impl Worker {
         }
         Ok(match request {
             Request::Create { channel, new } => {
-                new.topic.iter().try_for_each(|new| shard_of(&new.topic, self.carrier.network().1).map(drop))?;
+                if let Some(new) = &new.topic {
+                    shard_of(&new.topic, self.carrier.network().1)?;
+                    self.carrier.expect_new_topic();
+                }
                 self.with_engine(|engine, cx| engine.create(cx, channel, new))?;
                 if let Some(key) = self.engine.feed_key(channel) {
                     add_ways(&mut self.engine, key, &self.carrier.rendezvous());
@@ -131,14 +131,7 @@ impl Worker {
                 Step::Reply(Reply::Located(self.db.locate(channel, start)?))
             }
             Request::Firing { channel, first, most } => {
-                let alerts = self.with_engine(|engine, cx| engine.firing(cx, channel, first, *most))?;
-                let mut bytes = 0;
-                let page = alerts.into_iter().take_while(|alert| {
-                    let before = bytes;
-                    bytes += alert.message.content.payload.len();
-                    before < FIRING_BYTES
-                });
-                Step::Reply(Reply::Firing(page.collect()))
+                Step::Reply(Reply::Firing(self.with_engine(|engine, cx| engine.firing(cx, channel, first, *most))?))
             }
             Request::Channel { channel } => Step::Reply(Reply::Channel(Box::new(self.engine.status(channel)?))),
             Request::Grant { hash, grant } => {

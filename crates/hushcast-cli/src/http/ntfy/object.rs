@@ -89,9 +89,9 @@ fn trouble_prefix(channel: &str) -> String {
 }
 
 /// Where the object with this id would be in the channel's inbox.
-pub(super) fn after_id(channel: &str, id: &str) -> Option<Start> {
+pub(super) fn after_id(channel: &str, id: &str, depth: u64) -> Option<Start> {
     match id.strip_prefix(&trouble_prefix(channel)) {
         Some(position) => u64::from_str_radix(position, 16).ok().map(Start::After),
-        None => HEXLOWER.decode(id.as_bytes()).ok()?.try_into().ok().map(Start::AfterMessage),
+        None => HEXLOWER.decode(id.as_bytes()).ok()?.try_into().ok().map(|id| Start::AfterMessage(id, depth)),
     }
 }

@@ -6,7 +6,7 @@ use axum::extract::ws::{Message, WebSocket, WebSocketUpgrade};
 use axum::extract::{FromRequestParts, Request};
 use futures::stream::BoxStream;
 use futures::{SinkExt, StreamExt, TryStreamExt};
-use hushcast::{Error, Event, Home, Start};
+use hushcast::{Bookmark, Error, Event, Home, Start};
 use tokio::time::Instant;
 
 use super::object::{Object, after_id};
@@ -145,6 +145,18 @@ async fn relay(
     }
 }
 
+/// The channel that has the object with this id. It is most likely recent, and a whole inbox is slow to search.
+async fn find<'a>(home: &Home, channels: &'a [String], id: &str) -> Answer<Option<(&'a String, Bookmark)>> {
+    for depth in [1000, 100_000, u64::MAX] {
+        for (channel, start) in channels.iter().filter_map(|channel| Some((channel, after_id(channel, id, depth)?))) {
+            if let Some(bookmark) = home.locate(channel, start).await? {
+                return Ok(Some((channel, bookmark)));
+            }
+        }
+    }
+    Ok(None)
+}
+
 /// Each channel, and the position after which `since` begins in it.
 async fn places(home: &Home, channels: &[String], since: &str) -> Answer<Vec<(String, u64)>> {
     let mut found = None;
@@ -154,9 +166,7 @@ async fn places(home: &Home, channels: &[String], since: &str) -> Answer<Vec<(St
         ("latest", ..) => Start::Newest(1),
         // An id may look like a time or a duration.
         _ if since.len() == 12 && since.bytes().all(|byte| byte.is_ascii_alphanumeric()) => {
-            for (channel, start) in channels.iter().filter_map(|channel| Some((channel, after_id(channel, since)?))) {
-                found = found.or(home.locate(channel, start).await?.map(|bookmark| (channel, bookmark)));
-            }
+            found = find(home, channels, since).await?;
             found.and_then(|(_, bookmark)| bookmark.received).map_or(Start::Oldest, Start::Time)
         }
         (_, Ok(seconds), _) => Start::Time(seconds.saturating_mul(1000)),

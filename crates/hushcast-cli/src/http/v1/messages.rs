@@ -98,7 +98,7 @@ pub(super) async fn events(State(api): App, caller: Caller, Channel(name): Chann
         (None, None, None) => Start::Oldest,
         (Some(position), None, None) => Start::After(position),
         (None, Some(count), None) => Start::Newest(count),
-        (None, None, Some(consumer)) => caller.may_write(&name).map(|()| Start::Consumer(consumer))?,
+        (None, None, Some(consumer)) => caller.may_write(&name).map(|()| Start::Consumer(apart(&consumer)))?,
         _ => return Err(Problem::bad("give only one of after, last and consumer")),
     };
     stream(api, caller, vec![name], start, asked.follow).await
@@ -140,6 +140,11 @@ struct Place {
     position: u64,
 }
 
+/// So that no token can move the consumers of the machine's own commands.
+fn apart(consumer: &str) -> String {
+    format!("http:{consumer}")
+}
+
 /// Moving a consumer keeps events from it, so a token that may only read may not.
 pub(super) async fn acknowledge(
     State(api): App,
@@ -150,6 +155,7 @@ pub(super) async fn acknowledge(
 ) -> Answer<StatusCode> {
     caller.may_read(&name).and_then(|()| caller.may_write(&name))?;
     let (Place { position }, _held) = api.budget.json(body, LONGEST_BODY).await?;
+    let consumer = apart(&consumer);
     api.home.locate(&name, Start::Consumer(consumer.clone())).await?;
     api.home.listen(&name, &consumer).await?.acknowledge_through(position).await?;
     Ok(StatusCode::NO_CONTENT)
