@@ -174,8 +174,9 @@ impl Episodes {
         let known = self.0.iter().rposition(same_start).or_else(|| self.0.iter().position(|it| it.covers(report)));
         // If it lasted into the one that was taken to follow it, they are one.
         let goes_on = known.is_some_and(|known| self.0[known].superseded) && report.reach() > self.since();
+        let revives = known.is_some_and(|known| self.0[known].is_revived_by(report));
         match (known, self.0.last_mut()) {
-            (Some(_), Some(last)) if last.is_revived_by(report) => {
+            (Some(_), Some(last)) if revives && last.is_revived_by(report) => {
                 *last = Episode { retracted: last.ends, ..Episode::begun_by(report) };
                 return Verdict::Starts;
             }
@@ -268,6 +269,12 @@ mod tests {
         let (fires, ends) = (report(2, 0, None, 30), report(2, 0, Some(180), 200));
         let (later, later_ends) = (report(1, 7200, None, 7230), report(1, 7200, Some(8000), 8030));
         story(&[(later, Starts), (fires, Stale), (ends, Stale), (later, Repeats), (later_ends, ENDS)]);
+        story(&[
+            (later, Starts),
+            (report(2, 0, None, 9000), Repeats),
+            (report(2, 0, Some(180), 9001), Stale),
+            (later_ends, ENDS),
+        ]);
         story(&[
             (later, Starts),
             (later_ends, ENDS),

@@ -64,7 +64,12 @@ while (!(await page.evaluate(() => document.activeElement?.id === "text"))) {
   await page.keyboard.press("Tab");
 }
 await page.keyboard.type("I am clearing old snapshots from /srv");
-await page.keyboard.press("Control+Enter");
+await page.getByRole("link", { name: "backups" }).click();
+await page.getByRole("heading", { name: "backups" }).waitFor();
+assert.equal(await page.getByLabel("Message", { exact: true }).inputValue(), "");
+await page.goBack();
+await page.getByRole("heading", { name: "ops" }).waitFor();
+await page.getByLabel("Message", { exact: true }).press("Control+Enter");
 await log.getByText("clearing old snapshots").waitFor();
 assert.equal(hushcast(writer, "listen", "ops", "--count", "5").match(/clearing old snapshots/g)?.length, 1);
 

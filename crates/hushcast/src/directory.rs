@@ -2,7 +2,7 @@
 
 use std::fs::{self, DirBuilder, File, OpenOptions, Permissions, TryLockError};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -114,6 +114,8 @@ impl Directory {
     fn try_lock(&self, name: &str, lock: fn(&File) -> Result<(), TryLockError>) -> Result<Option<Lock>, Error> {
         let failed = |error| explain(&self.path, error);
         let file = private_file().create(true).open(self.path.join(LOCKS).join(name)).map_err(failed)?;
+        // Or one command run as root would lock a service out of its own home. For others it changes nothing.
+        let _ = fs::metadata(&self.path).and_then(|home| fchown(&file, Some(home.uid()), None));
         match lock(&file) {
             Ok(()) => Ok(Some(Lock { _file: file })),
             Err(TryLockError::WouldBlock) => Ok(None),

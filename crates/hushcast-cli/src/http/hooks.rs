@@ -75,6 +75,7 @@ pub(super) async fn receive(
         labels: strings(group_labels),
         left_out: truncated_alerts.unwrap_or(0),
         gravest: None,
+        began: now(),
     };
     let earlier = api.home.alert(&channel, &group.fingerprint).await?;
 
@@ -85,6 +86,7 @@ pub(super) async fn receive(
         match listed.and_then(|listed| report(listed, status.as_deref(), &group.source, now())) {
             Ok(report) => {
                 group.gravest = group.gravest.max(Some(report.severity));
+                group.began = report.alert.iter().fold(group.began, |began, alert| began.min(alert.starts));
                 reports.push(report);
             }
             Err(cause) => {
@@ -107,6 +109,8 @@ struct Group {
     labels: BTreeMap<String, String>,
     left_out: u64,
     gravest: Option<Severity>,
+    /// The earliest start that it lists, on which replicas roughly agree.
+    began: Timestamp,
 }
 
 impl Group {
@@ -122,7 +126,7 @@ impl Group {
         let mut labels = self.labels.clone();
         let group = labels.insert("alertname".into(), "AlertsTruncated".into());
         labels.extend(group.map(|name| ("group".into(), name)));
-        let (starts, ends) = (firing_since.unwrap_or(now), (self.left_out == 0).then_some(now));
+        let (starts, ends) = (firing_since.unwrap_or(self.began), (self.left_out == 0).then_some(now));
         let alert = Alert { fingerprint: self.fingerprint.clone(), source: self.source.clone(), starts, ends, labels };
         Some(Content { severity: self.gravest.unwrap_or(Severity::Critical), ..content(alert, vec![summary]) })
     }

@@ -68,8 +68,11 @@ fn nothing_in_a_group_is_refused_for_its_size_or_lost_unnoticed() {
         (&*paged[3001], home.ok(&["alerts", "ops", "--json"]).json().len()),
         ("critical [FIRING] AlertsTruncated", 3002)
     );
-    for left_out in [18, 0, 0] {
-        post(json!({ "alerts": [], "truncatedAlerts": left_out, "groupKey": "disks" })).json();
+    for (replica, left_out) in [("a", 18), ("a", 0), ("b", 18), ("b", 0)] {
+        post(
+            json!({ "alerts": [alerts[0]], "truncatedAlerts": left_out, "groupKey": "disks", "externalURL": replica }),
+        )
+        .json();
     }
     assert_eq!(titles(&home), ["critical [RESOLVED] AlertsTruncated"]);
     post(json!({ "text": "a template's body" })).fails(400, "alerts");

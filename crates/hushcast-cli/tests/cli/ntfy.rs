@@ -120,6 +120,8 @@ fn the_real_client_and_curl_publish_and_subscribe() {
     let follower =
         Running::start(&mut ntfy(&["subscribe", "-k", token, "--since", "latest", &topic, r#"echo "$m $p""#]));
     assert!(follower.try_line().unwrap().starts_with("two"));
+    home.feed(&["send", "ops/db"], &[b'a'; 70_000]).ok();
+    assert!(follower.try_line().unwrap().contains("aaa… (too long for ntfy"));
     home.ok(&["send", "ops/db", "three", "--severity", "critical"]);
     assert_eq!(follower.try_line().unwrap(), "three 5");
     assert!(!ntfy(&["publish", &topic, "no token"]).output().unwrap().status.success());

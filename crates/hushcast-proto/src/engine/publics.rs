@@ -1,7 +1,7 @@
 //! The engine's channels that are not conversations.
 
-use crate::feed::Feed;
 use super::{Engine, Source};
+use crate::feed::Feed;
 use crate::plain::Plain;
 use crate::public::Public;
 use crate::{Context, Error, NewChannel, StorageError, Timestamp};

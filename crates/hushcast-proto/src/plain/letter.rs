@@ -105,16 +105,19 @@ pub(super) fn sign(
     identity: &Identity,
     topic: &str,
     (seq, time, nonce): (u64, Timestamp, [u8; 8]),
-    content: Content,
+    mut content: Content,
 ) -> (Letter, Vec<u8>) {
     let (sender, nonce) = (identity.public.signing, HEXLOWER.encode(&nonce));
     let id = MessageId::of(&content.payload, time, nonce.as_bytes(), &sender);
+    // The default is left to the topic, which may name another.
+    let stated = (content.severity != Severity::default()).then(|| content.severity.to_string());
+    content.severity = severity(stated.as_deref(), topic, &schema::parse(&content.payload).unwrap_or_default());
     let text = str::from_utf8(&content.payload).ok();
     let body = json!(Body {
         seq: Some(seq),
         time,
         nonce,
-        severity: Some(content.severity.to_string()),
+        severity: stated.clone(),
         title: content.title.clone(),
         tags: Some(content.tags.clone()).filter(|tags| !tags.is_empty()),
         link: content.link.clone(),

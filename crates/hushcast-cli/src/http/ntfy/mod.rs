@@ -22,6 +22,9 @@ pub(super) async fn dispatch(State(api): App, caller: Caller, request: Request) 
         percent_encoding::percent_decode_str(request.uri().path()).decode_utf8_lossy().trim_matches('/').to_owned();
     let (topic, verb) = path.rsplit_once('/').unwrap_or_default();
     match (request.method().clone(), verb, Format::named(verb)) {
+        _ if path.starts_with("v1/channels/") => {
+            Err(Problem::new(StatusCode::NOT_FOUND, "no such route; under /v1, GROUP/NAME is written GROUP__NAME"))
+        }
         (Method::POST | Method::PUT, ..) if path.is_empty() => publish::json(&api, &caller, request).await,
         (Method::POST | Method::PUT, ..) => publish::plain(&api, &caller, &path, request).await,
         (Method::GET, "publish" | "send" | "trigger", _) => publish::plain(&api, &caller, topic, request).await,

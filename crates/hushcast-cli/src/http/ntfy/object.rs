@@ -84,6 +84,23 @@ impl Object {
     }
 }
 
+impl Object {
+    /// Shortens it until its JSON has at most `limit` bytes, and says so in its text.
+    pub(super) fn fit(&mut self, limit: usize) {
+        let size = |object: &Self| serde_json::to_string(object).map_or(0, |json| json.len());
+        if size(self) <= limit {
+            return;
+        }
+        let mut text = self.message.take().filter(|_| self.encoding.take().is_none()).unwrap_or_default();
+        if size(self) > limit / 2 {
+            (self.tags, self.click) = Default::default();
+        }
+        // JSON may spell one byte with six.
+        text.truncate(text.floor_char_boundary(limit / 16));
+        self.message = Some(text + "… (too long for ntfy; the web inbox and `hushcast listen` have more)");
+    }
+}
+
 fn trouble_prefix(channel: &str) -> String {
     format!("t{:.3}", HEXLOWER.encode(&Sha256::digest(channel)))
 }

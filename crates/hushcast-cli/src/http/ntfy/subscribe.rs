@@ -18,6 +18,8 @@ use crate::http::{Api, channel_of, inboxes};
 use crate::output::now;
 
 const MOST_TOPICS: usize = 100;
+/// At a longer line, ntfy's own client drops the connection without a word, and misses what follows.
+const LONGEST_FOR_NTFY: usize = 65_000;
 /// A subscriber has nothing to say.
 const LONGEST_FRAME: usize = 1024;
 
@@ -100,6 +102,8 @@ pub(super) async fn subscribe(api: Arc<Api>, caller: Caller, topic: &str, format
     let parameters = Parameters(&parts);
     let (poll, filter) = (parameters.is_true(&["x-poll", "poll", "po"]), Filter::read(&parameters)?);
     let since = parameters.get(&["x-since", "since", "si"]).unwrap_or_else(|| if poll { "all" } else { "none" }.into());
+    let is_ntfy =
+        parameters.get(&["user-agent"]).is_some_and(|it| it.starts_with("ntfy/") || it.starts_with("Go-http-client/"));
     let places = places(&api.home, &channels, &since).await?;
 
     let open = if poll { String::new() } else { format.frame(&Object::signal("open", topic)) };
@@ -111,7 +115,14 @@ pub(super) async fn subscribe(api: Arc<Api>, caller: Caller, topic: &str, format
             Some(Object::of(&topics[place], &channels[place], delivery))
                 .filter(|object| filter.passes(object, is_trouble))
         });
-        let mut frames: Vec<_> = objects.map(|object| format.frame(&object)).collect();
+        let mut frames: Vec<_> = objects
+            .map(|mut object| {
+                if is_ntfy {
+                    object.fit(LONGEST_FOR_NTFY);
+                }
+                format.frame(&object)
+            })
+            .collect();
         // A filter may hide everything that a busy channel brings.
         if frames.is_empty() && !poll && (idle || spoke.elapsed() > KEEPALIVE / 4) {
             frames.push(format.frame(&Object::signal("keepalive", &all)));

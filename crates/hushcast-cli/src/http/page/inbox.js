@@ -24,6 +24,7 @@
  * @typedef {{channel: string, kind: string, member: string, role: string, removed: boolean, members: Member[]}} Details
  * @typedef {{details: Details, events: InboxEvent[], depth: number, unread: number, alerts: InboxEvent[]}} Channel
  * @typedef {{stream: string, channel: string?, place: string, depth: number?, parent: string?, dependants: number}} Place
+ * @typedef {{id: string, text: string, title: string, severity: string}} Draft
  * @typedef {{token: string, fromLink: boolean}} Login
  * @typedef {{channels: string[], read: boolean, write: boolean}} Grant
  */
@@ -44,7 +45,11 @@ let grant = { channels: [], read: false, write: false };
 let stream = new AbortController();
 let live = false;
 let obstacle = "";
-let draftId = randomId();
+/**
+ * By channel, so that nothing written for a private one can go to a public one.
+ * @type {Map<Channel | undefined, Draft>}
+ */
+const drafts = new Map();
 
 /** @param {string} id */
 const $ = (id) => /** @type {HTMLElement & {value: string}} */ (document.getElementById(id));
@@ -234,6 +239,11 @@ function drawEvents() {
   $("events").replaceChildren(...(current()?.events.map(entryOf).reverse() ?? []));
 }
 
+function drawDraft() {
+  const draft = drafts.get(current()) ?? { text: "", title: "", severity: "info" };
+  [$("text").value, $("title").value, $("severity").value] = [draft.text, draft.title, draft.severity];
+}
+
 function enterChannel() {
   const chosen = current();
   if (chosen !== undefined) {
@@ -243,6 +253,7 @@ function enterChannel() {
   show("privacy", [el("p", "muted", "Measuring…")]);
   drawState();
   drawEvents();
+  drawDraft();
   drawPrivacy();
 }
 
@@ -346,6 +357,7 @@ async function listen() {
       const response = await call(`events?last=${PAGE}&follow=true`, { signal: stream.signal });
       opened ||= Date.parse(response.headers.get("Date") ?? "") + 1000;
       live = true;
+      $("send-problem").textContent = "";
       channels.forEach(refreshAlerts);
       drawState();
       for await (const events of batchesOf(response)) {
@@ -366,6 +378,7 @@ function askToLogIn(problem) {
   localStorage.removeItem("login");
   stream.abort();
   channels.clear();
+  drafts.clear();
   drawEvents();
   $("inbox").hidden = true;
   $("login").hidden = false;
@@ -419,7 +432,7 @@ $("logout").addEventListener("click", async () => {
 });
 
 $("compose").addEventListener("input", () => {
-  draftId = randomId();
+  drafts.set(current(), { id: randomId(), text: $("text").value, title: $("title").value, severity: $("severity").value });
 });
 
 $("compose").addEventListener("keydown", (event) => {
@@ -432,13 +445,14 @@ $("compose").addEventListener("keydown", (event) => {
 $("compose").addEventListener("submit", async (event) => {
   event.preventDefault();
   // Under the draft's id, a second press or a retry sends nothing twice.
-  const [chosen, id] = [current(), draftId];
-  const message = { text: $("text").value, title: $("title").value || null, severity: $("severity").value, id };
+  const [chosen, draft] = [current(), drafts.get(current())];
+  const message = { ...draft, title: draft?.title || null };
   try {
     await call(`${chosen && pathOf(chosen)}/messages`, { method: "POST", body: JSON.stringify(message) });
     $("send-problem").textContent = "";
-    if (id === draftId) {
-      /** @type {HTMLFormElement} */ (event.target).reset();
+    if (draft === drafts.get(chosen)) {
+      drafts.delete(chosen);
+      drawDraft();
     }
   } catch (error) {
     $("send-problem").textContent = reason(error);
