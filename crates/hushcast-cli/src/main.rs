@@ -35,7 +35,7 @@ fn main() -> ExitCode {
         .with(filter)
         .init();
 
-    let result = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
+    let result = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().map_err(Into::into).and_then(|runtime| {
         let result = runtime.block_on(run(cli));
         // A read of standard input cannot be called off.
         runtime.shutdown_background();

@@ -16,7 +16,7 @@ mod postgres;
 
 use std::{
     env, fs, io,
-    net::{Ipv4Addr, TcpListener},
+    net::{Ipv4Addr, TcpListener, TcpStream},
     process::{Child, Command, Stdio},
     thread,
     time::{Duration, Instant},
@@ -50,6 +50,27 @@ impl Nwaku {
     ///
     /// Each of `flags`, such as `--store=true`, replaces the defaults of the same name.
     pub fn start(cluster: u16, shard_count: u16, flags: &[&str]) -> io::Result<Self> {
+        Self::launch(cluster, shard_count, flags, |nwaku, _| {
+            // This route appears only once the node has started.
+            let (_, info) = nwaku.rest("GET", "/debug/v1/info", "").ok().filter(|(status, _)| *status == 200)?;
+            info.split('"').find(|text| text.contains("/p2p/")).map(str::to_owned)
+        })
+    }
+
+    /// The same without its REST API, so it cannot be asked for its id: that follows from `--nodekey` among `flags`.
+    pub fn start_without_rest(cluster: u16, shard_count: u16, flags: &[&str], id: &str) -> io::Result<Self> {
+        Self::launch(cluster, shard_count, &[flags, &["--rest=false"]].concat(), |_, port| {
+            TcpStream::connect((Ipv4Addr::LOCALHOST, port)).ok().map(|_| format!("/ip4/127.0.0.1/tcp/{port}/p2p/{id}"))
+        })
+    }
+
+    /// `address` is given the node's port, and finds its address once it is ready.
+    fn launch(
+        cluster: u16,
+        shard_count: u16,
+        flags: &[&str],
+        address: impl Fn(&Self, u16) -> Option<String>,
+    ) -> io::Result<Self> {
         let binary = env::var_os("NWAKU").ok_or_else(|| io::Error::other("set NWAKU to the path of wakunode2"))?;
         require_loopback_only()?;
         let (port, rest_port) = free_ports()?;
@@ -90,7 +111,7 @@ impl Nwaku {
             .stderr(log)
             .spawn()?;
         let mut nwaku = Self { child, directory, rest_port, address: String::new() };
-        nwaku.address = nwaku.wait_until_ready()?;
+        nwaku.address = nwaku.wait_until_ready(|nwaku| address(nwaku, port))?;
         Ok(nwaku)
     }
 
@@ -121,14 +142,11 @@ impl Nwaku {
         Ok((response.status, response.body))
     }
 
-    fn wait_until_ready(&mut self) -> io::Result<String> {
+    fn wait_until_ready(&mut self, address: impl Fn(&Self) -> Option<String>) -> io::Result<String> {
         let deadline = Instant::now() + START_TIMEOUT;
         while self.child.try_wait()?.is_none() && Instant::now() < deadline {
-            // This route appears only once the node has started.
-            if let Ok((200, info)) = self.rest("GET", "/debug/v1/info", "")
-                && let Some(address) = info.split('"').find(|text| text.contains("/p2p/"))
-            {
-                return Ok(address.to_owned());
+            if let Some(address) = address(self) {
+                return Ok(address);
             }
             thread::sleep(Duration::from_millis(20));
         }

@@ -1,56 +1,48 @@
-//! Times each feature through each interface, beside nwaku where `NWAKU` names one.
+//! Times each feature through each interface, beside the peers that `NWAKU`, `NTFY` and `NODE` name.
 //!
-//! `cargo bench --bench speed [-- commands|library|node]`. A run in which anything is missing fails.
+//! `cargo bench --bench speed [-- PART...]`. A run in which anything is missing fails.
 
 #![allow(clippy::unwrap_used, reason = "a benchmark has nobody to report errors to")]
 
 mod commands;
-mod library;
+mod http;
+mod load;
 mod middle;
-mod node;
+mod plot;
+mod private;
+mod relay;
+mod scale;
+mod store;
 #[path = "../../tests/cli/support.rs"]
 #[allow(unused, reason = "shared with the tests")]
 mod support;
+mod table;
 
 use std::time::{Duration, Instant};
 
-use crate::middle::{Middle, Peer};
+use crate::table::Table;
 
-/// Figures in a unit, under the name of the work.
-type Figures = Vec<(String, f64, &'static str)>;
-type Part = fn(&Middle) -> Figures;
+type Part = fn(&mut Table);
 
 fn main() {
-    let parts: [(&str, Part); 3] =
-        [("commands", commands::measure), ("library", library::measure), ("node", node::measure_store)];
+    let parts: [(&str, Part); 7] = [
+        ("relay", relay::measure),
+        ("store", store::measure),
+        ("http", http::measure),
+        ("private", private::measure),
+        ("strangers", relay::measure_strangers),
+        ("commands", commands::measure),
+        ("scale", scale::measure),
+    ];
     let chosen: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
-    let wanted = |name: &str| chosen.is_empty() || chosen.iter().any(|it| it == name);
-    println!("| Work | Through hushcast | Through nwaku |\n|---|---|---|");
-    for (name, part) in parts.into_iter().filter(|(name, _)| wanted(name)) {
-        compare(true, part);
-        if name == "node" {
-            compare(false, node::measure_relay);
-        }
+    let mut table = Table::default();
+    for (_, part) in parts.into_iter().filter(|(name, _)| chosen.is_empty() || chosen.iter().any(|it| it == name)) {
+        part(&mut table);
     }
-}
-
-fn compare(store: bool, part: Part) {
-    let ours = part(&Middle::start(Peer::Hushcast, store));
-    let theirs = std::env::var_os("NWAKU").map(|_| part(&Middle::start(Peer::Nwaku, store))).unwrap_or_default();
-    for (work, figure, unit) in ours {
-        let beside = theirs
-            .iter()
-            .find(|(same, ..)| *same == work)
-            .map_or("not run".into(), |(_, figure, _)| shown(*figure, unit));
-        println!("| {work} | {} | {beside} |", shown(figure, unit));
+    println!("{table}");
+    if let Some(file) = std::env::var_os("PLOT") {
+        std::fs::write(file, plot::draw(&table)).unwrap();
     }
-}
-
-/// Three significant digits.
-fn shown(figure: f64, unit: &str) -> String {
-    let digits = 2 - figure.log10().floor() as i32;
-    let rounded = (figure * 10_f64.powi(digits)).round() / 10_f64.powi(digits);
-    format!("{rounded:.*} {unit}", digits.clamp(0, 3) as usize)
 }
 
 fn timed(work: impl FnOnce()) -> Duration {
@@ -60,11 +52,16 @@ fn timed(work: impl FnOnce()) -> Duration {
 }
 
 /// In milliseconds.
-fn percentile(mut times: Vec<Duration>, percent: usize) -> f64 {
+fn percentile(times: &[Duration], percent: usize) -> f64 {
+    let mut times = times.to_vec();
     times.sort();
     times[(times.len() - 1) * percent / 100].as_secs_f64() * 1000.0
 }
 
 fn median_of(runs: usize, mut work: impl FnMut()) -> f64 {
-    percentile((0..runs).map(|_| timed(&mut work)).collect(), 50)
+    percentile(&(0..runs).map(|_| timed(&mut work)).collect::<Vec<_>>(), 50)
+}
+
+fn block_on<T>(work: impl Future<Output = T>) -> T {
+    tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap().block_on(work)
 }

@@ -5,39 +5,35 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use hushcast_testkit::Nwaku;
+use hushcast_waku::NodeKey;
 
 use crate::support::{Home, Up};
 
 pub const CLUSTER: u16 = 42;
 
-pub enum Peer {
-    Hushcast,
-    Nwaku,
-}
-
 pub enum Middle {
-    Hushcast(Up, Home),
+    Hushcast(Box<Up>, Home),
     Nwaku(Nwaku),
 }
 
 impl Middle {
-    pub fn start(peer: Peer, store: bool) -> Self {
-        match (peer, store) {
-            (Peer::Hushcast, _) => {
-                let (home, cluster) = (Home::new(), CLUSTER.to_string());
-                Self::Hushcast(home.up(&["--cluster", &cluster, "--no-store"][..if store { 2 } else { 3 }]), home)
-            }
-            (Peer::Nwaku, _) => {
-                // At its default level it logs every message, and with REST on it caches them.
-                let flags = [
-                    "--log-level=ERROR",
-                    "--rest-relay-cache-capacity=1",
-                    "--store=true",
-                    "--store-message-db-url=sqlite://store.sqlite3",
-                ];
-                Self::Nwaku(Nwaku::start(CLUSTER, 8, &flags[..if store { 4 } else { 2 }]).unwrap())
-            }
-        }
+    pub fn hushcast(store: bool) -> Self {
+        Self::on(Home::new(), if store { &[] } else { &["--no-store"] })
+    }
+
+    pub fn on(home: Home, options: &[&str]) -> Self {
+        Self::Hushcast(home.up(&[&["--cluster", &CLUSTER.to_string()], options].concat()).into(), home)
+    }
+
+    /// `None` unless `NWAKU` is set.
+    pub fn nwaku(store: bool) -> Option<Self> {
+        std::env::var_os("NWAKU")?;
+        let (key, id) = (format!("--nodekey={}", "11".repeat(32)), NodeKey::from_bytes([0x11; 32]).unwrap().peer_id());
+        // At its default level it logs every message.
+        let flags = [&key, "--log-level=ERROR", "--store=true", "--store-message-db-url=sqlite://store.sqlite3"];
+        Some(Self::Nwaku(
+            Nwaku::start_without_rest(CLUSTER, 8, &flags[..if store { 4 } else { 2 }], &id.to_string()).unwrap(),
+        ))
     }
 
     pub fn address(&self) -> &str {
@@ -55,17 +51,20 @@ impl Middle {
         format!("/proc/{pid}").into()
     }
 
-    /// The time that its threads have spent on a processor.
-    pub fn cpu(&self) -> Duration {
-        let threads = fs::read_dir(self.process().join("task")).unwrap();
-        let stats = threads.filter_map(|thread| fs::read_to_string(thread.ok()?.path().join("schedstat")).ok());
+    /// The time that its threads have spent on a processor, of those whose names begin so.
+    pub fn cpu(&self, name: &str) -> Duration {
+        let threads = fs::read_dir(self.process().join("task")).unwrap().map(|thread| thread.unwrap().path());
+        let named =
+            threads.filter(|thread| fs::read_to_string(thread.join("comm")).is_ok_and(|it| it.starts_with(name)));
+        let stats = named.filter_map(|thread| fs::read_to_string(thread.join("schedstat")).ok());
         stats.map(|stat| Duration::from_nanos(stat.split(' ').next().unwrap().parse().unwrap())).sum()
     }
 
-    pub fn resident_mib(&self) -> f64 {
+    /// `VmRSS` is what is resident now, and `VmHWM` the most that ever was.
+    pub fn mib(&self, field: &str) -> f64 {
         let status = fs::read_to_string(self.process().join("status")).unwrap();
-        let kib = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).unwrap().trim_end_matches("kB");
-        kib.trim().parse::<f64>().unwrap() / 1024.0
+        let kib = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
+        kib.trim_matches(|character: char| !character.is_ascii_digit()).parse::<f64>().unwrap() / 1024.0
     }
 
     pub fn store_bytes(&self) -> u64 {

@@ -79,7 +79,7 @@ impl Client {
     pub fn stream(&self, path: &str) -> impl Iterator<Item = String> + use<> {
         let response = self.open("GET", path, &[], &[]);
         assert_eq!(response.status(), 200);
-        BufReader::new(response.into_body().into_reader()).lines().map(Result::unwrap)
+        BufReader::new(response.into_body().into_reader()).lines().map_while(Result::ok)
     }
 
     #[track_caller]

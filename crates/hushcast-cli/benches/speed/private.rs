@@ -1,0 +1,140 @@
+//! Private messages from a writer to a reader through a relay, beside js-waku's ReliableChannel.
+
+use std::io::Write;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+use std::{env, thread};
+
+use futures::{StreamExt, TryStreamExt, stream};
+use hushcast::{Event, Home, Listener, Options, Serve};
+
+use crate::middle::{CLUSTER, Middle};
+use crate::support::{Running, writer_and_reader};
+use crate::table::{Figure, Table};
+use crate::{block_on, percentile, timed};
+
+const SIZE: usize = 200;
+const PACED: usize = 1000;
+
+pub fn serving() -> Options {
+    Options { serve: Some(Serve::on("/ip4/127.0.0.1/tcp/0".parse().unwrap())), ..Options::default() }
+}
+
+pub fn measure(table: &mut Table) {
+    let [one, many] = library(&Middle::hushcast(true));
+    let middle = Middle::hushcast(true);
+    let (writer, reader) = writer_and_reader(&[middle.address()], &[&format!("cluster = {CLUSTER}")], "group");
+    let mut sender = writer.command(&["send", "ops", "--lines"]);
+    let (delays, lines) = Ends::new(&mut sender, &mut reader.command(&["listen", "ops"])).figures(100_000);
+    drop(middle);
+
+    let theirs = js_waku();
+    let rate = ("js-waku", theirs.as_ref().map(|(_, rate)| *rate));
+    table.contest("Private messages of 200 B by library, 256 `send` at a time", Figure(many, "/s"), rate, 20.0);
+    table.contest("The same, one `send` at a time", Figure(one, "/s"), rate, None);
+    table.contest("Private messages of 200 B by `send --lines`", Figure(lines, "/s"), rate, 20.0);
+    for (name, percent) in [("median", 50), ("99th percentile", 99)] {
+        let theirs = ("js-waku", theirs.as_ref().map(|(delays, _)| percentile(delays, percent)));
+        table.contest(
+            &format!("Delay from `send` to `listen` at 100/s, {name}"),
+            Figure(percentile(&delays, percent), "ms"),
+            theirs,
+            2.0,
+        );
+    }
+}
+
+/// A process that sends each line of its input, and one that prints them.
+struct Ends {
+    writer: Running,
+    reader: Running,
+}
+
+impl Ends {
+    fn new(writer: &mut Command, reader: &mut Command) -> Self {
+        Self { reader: Running::start(reader), writer: Running::start(writer.stdin(Stdio::piped())) }
+    }
+
+    /// Each line's delay at 100 a second, and then the rate of `count` lines given at once.
+    fn figures(mut self, count: usize) -> (Vec<Duration>, f64) {
+        let mut input = self.writer.child.stdin.take().unwrap();
+        let line = |number: usize| format!("{number:0SIZE$}\n");
+        let hear = |count| {
+            (0..count)
+                .map(|_| (self.reader.try_line().unwrap().parse::<usize>().unwrap(), Instant::now()))
+                .collect::<Vec<_>>()
+        };
+        // Until both have connected, and warmed up.
+        thread::sleep(Duration::from_secs(5));
+        for number in 0..20 {
+            input.write_all(line(usize::MAX - number).as_bytes()).unwrap();
+            hear(1);
+        }
+        let started = Instant::now();
+        let (sent, heard) = thread::scope(|scope| {
+            let send = |number| {
+                thread::sleep(
+                    (started + Duration::from_millis(10 * number as u64)).saturating_duration_since(Instant::now()),
+                );
+                let now = Instant::now();
+                input.write_all(line(number).as_bytes()).unwrap();
+                now
+            };
+            let sending = scope.spawn(|| (0..PACED).map(send).collect::<Vec<_>>());
+            let heard = hear(PACED);
+            (sending.join().unwrap(), heard)
+        });
+        let lines: String = (PACED..PACED + count).map(line).collect();
+        let took = timed(|| {
+            thread::scope(|scope| {
+                scope.spawn(|| input.write_all(lines.as_bytes()).unwrap());
+                let mut numbers: Vec<_> = hear(count).into_iter().map(|(number, _)| number).collect();
+                numbers.sort();
+                assert!(numbers.into_iter().eq(PACED..PACED + count));
+            });
+        });
+        (heard.into_iter().map(|(number, at)| at - sent[number]).collect(), count as f64 / took.as_secs_f64())
+    }
+}
+
+/// Its two ends are light clients of the same kind of relay as hushcast's.
+fn js_waku() -> Option<(Vec<Duration>, f64)> {
+    let node = env::var_os("NODE")?;
+    let home = crate::support::Home::new();
+    let up = home.up_on("/ip4/127.0.0.1/tcp/0/ws", &["--cluster", &CLUSTER.to_string()]);
+    let end = |role| {
+        let mut command = Command::new(&node);
+        command.args(["reliable-channel.ts", role, &up.address, &CLUSTER.to_string(), "8", "tuned"]);
+        command.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../hushcast-testkit/js-waku"));
+        command
+    };
+    Some(Ends::new(&mut end("writer"), &mut end("reader")).figures(1000))
+}
+
+/// Two homes on disk in this process. The rates with one `send` at a time, and with many.
+fn library(middle: &Middle) -> [f64; 2] {
+    let folder = tempfile::tempdir().unwrap();
+    block_on(async {
+        let options =
+            Options { cluster: Some(CLUSTER), peers: vec![middle.address().parse().unwrap()], ..Options::default() };
+        let writer = Home::open(folder.path().join("writer"), options.clone()).await.unwrap();
+        let reader = Home::open(folder.path().join("reader"), options).await.unwrap();
+        writer.create("ops", Default::default()).await.unwrap();
+        reader.join(&writer.invite("ops", Default::default()).await.unwrap(), Default::default()).await.unwrap();
+        let (mut inbox, mut rates) = (reader.listen("ops", "bench").await.unwrap(), [0.0; 2]);
+        for ((count, at_once), rate) in [(5000, 1), (100_000, 256)].into_iter().zip(&mut rates) {
+            let started = Instant::now();
+            let sends = stream::iter(0..count).map(|_| writer.send("ops", [b'x'; SIZE])).buffer_unordered(at_once);
+            tokio::join!(sends.for_each(async |sent| _ = sent.unwrap()), receive(&mut inbox, count));
+            *rate = count as f64 / started.elapsed().as_secs_f64();
+        }
+        tokio::try_join!(writer.close(), reader.close()).unwrap();
+        rates
+    })
+}
+
+pub async fn receive(inbox: &mut Listener, count: usize) {
+    for _ in 0..count {
+        assert!(matches!(inbox.try_next().await.unwrap().unwrap().event, Event::Message(_)));
+    }
+}
