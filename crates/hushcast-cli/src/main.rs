@@ -10,6 +10,7 @@ mod http;
 mod input;
 mod listen;
 mod output;
+mod runtime;
 mod session;
 mod signals;
 mod text;
@@ -35,7 +36,7 @@ fn main() -> ExitCode {
         .with(filter)
         .init();
 
-    let result = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().map_err(Into::into).and_then(|runtime| {
+    let result = runtime::build().map_err(Into::into).and_then(|runtime| {
         let result = runtime.block_on(run(cli));
         // A read of standard input cannot be called off.
         runtime.shutdown_background();

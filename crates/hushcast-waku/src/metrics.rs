@@ -27,6 +27,12 @@ impl Node {
     /// The media type of [`Node::metrics`].
     pub const METRICS_CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
+    /// How many distinct valid messages its peers have gossiped to it.
+    pub fn received(&self) -> u64 {
+        let counts = &self.relay().metrics;
+        counts.messages.get().saturating_sub(counts.published.get())
+    }
+
     /// The node's counters and gauges, in the text format that Prometheus scrapes. They name no
     /// peer and no content topic.
     pub fn metrics(&self) -> String {

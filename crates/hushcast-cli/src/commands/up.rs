@@ -44,6 +44,7 @@ pub async fn run(session: &mut Session, given: NodeOptions) -> Outcome {
     }
 
     let node = home.node().await;
+    node.iter().cloned().for_each(crate::runtime::follow);
     let rest = OptionFuture::from(node.as_ref().zip(rest).map(|(node, listener)| node.serve_rest(listener)));
     tokio::select! {
         () = stop => {}

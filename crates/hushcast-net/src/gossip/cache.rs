@@ -6,7 +6,7 @@ use std::collections::{HashMap, VecDeque};
 
 use libp2p::gossipsub::MessageId;
 
-const MAX_BYTES: usize = 16 << 20;
+const MAX_BYTES: usize = 8 << 20;
 /// Roughly what the library spends on a message beside its data.
 const ENTRY_OVERHEAD: usize = 512;
 

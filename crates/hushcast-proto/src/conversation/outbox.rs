@@ -28,6 +28,9 @@ pub struct Receipt {
     pub id: MessageId,
 }
 
+/// In milliseconds. An envelope costs three nodes far more than another message in it does.
+const GATHERING: u64 = 5;
+
 type Form = (Shape, Option<Encore>);
 
 struct Draft {
@@ -62,6 +65,9 @@ pub(super) struct Outbox {
     pub(super) retry_at: u64,
     #[serde(skip)]
     pub(super) retries: Backoff,
+    /// When a block was last cut.
+    #[serde(skip)]
+    cut_at: u64,
 }
 
 impl Outbox {
@@ -79,11 +85,17 @@ impl Outbox {
             flying: Indices::default(),
             retry_at: 0,
             retries: Backoff::default(),
+            cut_at: 0,
         }
     }
 
     pub(super) fn has_drafts(&self) -> bool {
         !self.drafts.is_empty() || !self.fresh.is_empty()
+    }
+
+    /// While an envelope is under way, until when the next waits for more messages to share it.
+    pub(super) fn gathers_until(&self) -> u64 {
+        if self.flying.is_empty() || self.draft_bytes >= BODY_BYTES as u64 { 0 } else { self.cut_at + GATHERING }
     }
 
     fn push(&mut self, entry: &[u8], room: usize) {
@@ -219,6 +231,7 @@ impl Conversation {
         let room = self.block_room(channel);
         let Some(state) = self.channels.edit(channel) else { return Ok(false) };
         let log = state.outbox.log;
+        state.outbox.cut_at = cx.now.steady;
         for draft in state.outbox.take_run(cx.storage, &Key::Channel(self.id, channel).bytes(), room)? {
             self.write(cx, log, self.writing_epoch(), (draft.shape, None), &draft.bytes)?;
         }

@@ -66,6 +66,9 @@ impl Conversation {
             self.waits_for_room = true;
             return Ok(false);
         }
+        if due.is_empty() && !self.alarm.is_due(outbox.gathers_until(), cx.now.steady) {
+            return Ok(false);
+        }
         let by_tree = !repeating && carrier.network.trees && self.fits_a_tree(cx, log, due.first_from(0))?;
         if carrier.budget.quota.is_some() && !by_tree {
             // What comes while one envelope is under way shares the next.

@@ -47,8 +47,12 @@ impl Engine {
         Ok(())
     }
 
-    /// Takes in a Waku message that is no envelope, given its hash. Returns whether some channel reads its topic;
-    /// if none does, nothing is written.
+    /// Whether some channel reads this plain topic. It needs no transaction.
+    pub fn reads(&self, content_topic: &str) -> bool {
+        self.publics.plain.iter().any(|plain| plain.topic().content_topic == content_topic)
+    }
+
+    /// Takes in a Waku message that is no envelope, given its hash.
     pub fn handle_plain(
         &mut self,
         cx: &mut Context,
@@ -57,15 +61,14 @@ impl Engine {
         hash: [u8; 32],
         timestamp: Timestamp,
         payload: &[u8],
-    ) -> Result<bool, StorageError> {
-        let (mut read, network) = (false, self.carrier.network);
+    ) -> Result<(), StorageError> {
+        let network = self.carrier.network;
         for plain in self.publics.plain.iter_mut().filter(|plain| plain.topic().content_topic == content_topic) {
             // It was fetched for another channel, which goes further back.
             if source == Source::Relay || !(1..network.earliest(plain.horizon(cx.now.wall))).contains(&timestamp) {
                 plain.receive(cx, hash, timestamp, payload)?;
             }
-            read = true;
         }
-        Ok(read)
+        Ok(())
     }
 }

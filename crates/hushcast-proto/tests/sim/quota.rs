@@ -294,7 +294,12 @@ fn plain_topics_and_lent_ids_spend_the_same_quota() {
     assert_eq!(lend(&mut world, now, true), Ok(Some(0)));
     assert_eq!(lend(&mut world, now - SECOND as i64, false), Ok(None));
     let texts = numbers(20);
-    world.send(0, &Vec::from_iter(texts.iter().map(String::as_str)));
+    for text in &texts {
+        // By its name, the topic would make them critical.
+        let content = Content { severity: Severity::Warning, ..text.as_str().into() };
+        world.insist(0, |engine, cx| engine.send(cx, "ops", vec![content.clone()])).unwrap();
+        world.run(100);
+    }
     assert_eq!((world.inbox(1).len(), left(&world, 0)), (4, 5));
     assert_eq!((lend(&mut world, now, true), lend(&mut world, now, false)), (Ok(None), Ok(Some(5))));
     world.run(3 * EPOCH);

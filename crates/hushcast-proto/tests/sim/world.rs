@@ -336,9 +336,9 @@ impl World {
         let Publish { destination, timestamp, payload, .. } = &sent.publish;
         self.homes[home].received_bytes += payload.len();
         let ours = self.act(home, |engine, cx| match destination {
-            Destination::Plain(topic) => {
-                Ok(engine.handle_plain(cx, source, &topic.content_topic, [0; 32], *timestamp, payload)?)
-            }
+            Destination::Plain(topic) => Ok(engine
+                .handle_plain(cx, source, &topic.content_topic, [0; 32], *timestamp, payload)
+                .map(|()| true)?),
             _ => Ok(engine.handle_envelope(cx, source, *timestamp, payload)?),
         })?;
         let state = &mut self.homes[home];

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::fetch::{Pass, Step};
 use super::stores::Running;
-use super::{Carrier, millis};
+use super::{Carrier, News, millis};
 use crate::db::{Db, Stored};
 
 /// Progress that lies in the future was recorded under a fast clock, ours or the store's. The store is
@@ -20,7 +20,29 @@ const REWIND_STEP: Timestamp = 60 * 1000;
 /// How often a long pass records its progress.
 const SAVE_INTERVAL: Duration = Duration::from_millis(500);
 
+fn is_envelope(message: &WakuMessage) -> bool {
+    message.content_topic.starts_with("/hushcast/")
+}
+
 impl Carrier {
+    /// Deals with a live message that is none of this home's, which needs no transaction. Returns whether it was one.
+    pub(crate) fn turn_away(&mut self, news: &News, engine: &mut Engine) -> bool {
+        let News::Live(Delivery::Message(received)) = news else { return false };
+        self.is_strangers(&received.hash, &received.message, engine)
+    }
+
+    fn is_strangers(&mut self, hash: &MessageHash, message: &WakuMessage, engine: &mut Engine) -> bool {
+        if !is_envelope(message) {
+            return !engine.reads(&message.content_topic);
+        }
+        let strangers = !engine.recognises(self.clock.now().wall, millis(message), &message.payload);
+        if strangers {
+            self.seen.insert(*hash, millis(message));
+            self.unopened.keep(*hash, message);
+        }
+        strangers
+    }
+
     pub(super) fn handle_live(&mut self, delivery: Delivery, engine: &mut Engine, db: &mut Db) -> Stored<()> {
         match delivery {
             Delivery::Message(received) => {
@@ -48,26 +70,25 @@ impl Carrier {
         engine: &mut Engine,
         db: &mut Db,
     ) -> Stored<bool> {
-        let (now, timestamp) = (self.clock.now(), millis(message));
-        if !message.content_topic.starts_with("/hushcast/") {
-            let cx = &mut Context { storage: db, rng: &mut rand::rng(), now };
-            let read = engine.handle_plain(cx, source, &message.content_topic, hash.0, timestamp, &message.payload)?;
-            if read {
-                self.seen.insert(*hash, timestamp);
-            }
-            return Ok(read);
-        }
-        self.seen.insert(*hash, timestamp);
-        let payload = &message.payload;
-        let ours = engine.recognises(now.wall, timestamp, payload);
-        if ours && db.has_envelope(payload)? {
+        if self.is_strangers(hash, message, engine) {
             return Ok(false);
         }
-        let cx = &mut Context { storage: db, rng: &mut rand::rng(), now };
-        let done = ours && engine.handle_envelope(cx, source, timestamp, payload)?;
-        if ours {
-            db.keep_envelope(payload, hash, timestamp, done)?;
+        let (now, timestamp, payload) = (self.clock.now(), millis(message), &message.payload);
+        self.seen.insert(*hash, timestamp);
+        if !is_envelope(message) {
+            let cx = &mut Context { storage: db, rng: &mut rand::rng(), now };
+            return engine.handle_plain(cx, source, &message.content_topic, hash.0, timestamp, payload).map(|()| true);
         }
+        if db.has_envelope(payload)? {
+            return Ok(false);
+        }
+        let done = engine.handle_envelope(
+            &mut Context { storage: db, rng: &mut rand::rng(), now },
+            source,
+            timestamp,
+            payload,
+        )?;
+        db.keep_envelope(payload, hash, timestamp, done)?;
         if !done {
             self.unopened.keep(*hash, message);
         }

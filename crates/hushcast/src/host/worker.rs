@@ -26,6 +26,8 @@ const PARTING: Duration = Duration::from_millis(1500);
 /// And how much longer, where each envelope needs a proof.
 const PROVING: Duration = Duration::from_secs(3);
 const PRUNE_INTERVAL: Duration = Duration::from_secs(3600);
+/// While only strangers' messages come, and often, they are looked at this far apart: a wake-up costs more than they do.
+const STRANGERS: Duration = Duration::from_millis(10);
 /// After a failed transaction, as on a full disk.
 const RETRY: Duration = Duration::from_millis(500);
 
@@ -91,11 +93,14 @@ impl Worker {
         mut stop: oneshot::Receiver<()>,
     ) -> Result<(), Error> {
         let mut parting: Option<Instant> = None;
+        let (mut deaf_until_next, mut strangers_at) = (None, Instant::now());
         let result = loop {
             let mut news = Vec::new();
             let mut calls = Vec::new();
             let retry = self.failure.as_ref().map(|(_, at)| *at).filter(|&at| at > Instant::now());
-            let wake = retry.or(self.wake).into_iter().chain(parting).min().unwrap_or(self.prune_at);
+            let due = retry.or(self.wake).into_iter().chain(parting).min().unwrap_or(self.prune_at);
+            let (deaf_until, was_parting) = (deaf_until_next.take(), parting.is_some());
+            let wake = deaf_until.map_or(due, |until: Instant| until.min(due));
             tokio::select! {
                 _ = &mut stop, if parting.is_none() => {
                     let proving = self.engine.quota(0).map_or(Duration::ZERO, |_| PROVING);
@@ -103,13 +108,22 @@ impl Worker {
                     self.engine.hurry();
                 }
                 Some(call) = queue.recv(), if parting.is_none() => calls.push(call),
-                first = self.carrier.news(), if retry.is_none() => news.push(first),
+                first = self.carrier.news(), if retry.is_none() && deaf_until.is_none() => news.push(first),
                 () = sleep_until(wake) => {}
             }
             if parting.is_none() {
                 drain(&mut queue, &mut calls);
             }
             self.carrier.more_news(&mut news);
+            // Only up to the first of ours, which may bring the keys to those after it.
+            let strangers = news.iter().take_while(|news| self.carrier.turn_away(news, &mut self.engine)).count();
+            news.drain(..strangers);
+            let now = Instant::now();
+            if news.is_empty() && calls.is_empty() && due > now && was_parting == parting.is_some() {
+                let crowded = strangers > 0 && now - std::mem::replace(&mut strangers_at, now) < 2 * STRANGERS;
+                deaf_until_next = crowded.then_some(now + STRANGERS);
+                continue;
+            }
             if let Err(error) = self.turn(calls, news).await {
                 break Err(error);
             }

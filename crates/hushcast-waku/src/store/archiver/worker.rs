@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// How long a message waits for others to share its commit, unless a query comes first.
-const LINGER: Duration = Duration::from_millis(25);
+const LINGER: Duration = Duration::from_millis(200);
 const IDLE_TRIM_INTERVAL: Duration = Duration::from_secs(1);
 /// Between attempts to write to a database that is away.
 const RETRY_INTERVAL: Duration = Duration::from_millis(250);

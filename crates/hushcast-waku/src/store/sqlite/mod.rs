@@ -18,7 +18,7 @@ use crate::{MessageHash, Received};
 /// About what a message takes in its row and the indexes, beside its payload and content topic.
 const ROW_OVERHEAD: u64 = 200;
 /// Free pages are reused by new messages, so this many may stay in a file that is over its size.
-const SPARE_PAGES: u64 = 256;
+const SPARE_PAGES: u64 = 128;
 
 pub(super) struct Sqlite {
     db: Connection,

@@ -57,13 +57,14 @@ fn format(db: &Connection) -> Result<i64, Cause> {
 
 fn prepare(db: &mut Connection, found: i64) -> Result<(), Cause> {
     if found == 0 {
-        db.pragma_update(None, "auto_vacuum", "INCREMENTAL")?;
+        // A page of the usual 4 KiB holds three envelopes of 1 KiB, and wastes a fifth of itself.
+        db.execute_batch("PRAGMA page_size = 8192; PRAGMA auto_vacuum = INCREMENTAL")?;
     }
     // A commit survives the process. Only a power cut can lose the latest, and other stores have them.
     db.execute_batch(
         "PRAGMA synchronous = NORMAL;
          PRAGMA journal_mode = WAL;
-         PRAGMA wal_autocheckpoint = 4096;
+         PRAGMA wal_autocheckpoint = 1024;
          PRAGMA journal_size_limit = 33554432;
          PRAGMA cache_size = -8192;",
     )?;
