@@ -25,7 +25,7 @@ pub fn measure(table: &mut Table) {
     let middle = Middle::hushcast(true);
     let (writer, reader) = writer_and_reader(&[middle.address()], &[&format!("cluster = {CLUSTER}")], "group");
     let mut sender = writer.command(&["send", "ops", "--lines"]);
-    let (delays, lines) = Ends::new(&mut sender, &mut reader.command(&["listen", "ops"])).figures(100_000);
+    let (delays, lines) = Ends::new(&mut sender, &mut reader.command(&["listen", "ops"])).figures(1, 100_000);
     drop(middle);
 
     let theirs = js_waku();
@@ -55,8 +55,8 @@ impl Ends {
         Self { reader: Running::start(reader), writer: Running::start(writer.stdin(Stdio::piped())) }
     }
 
-    /// Each line's delay at 100 a second, and then the rate of `count` lines given at once.
-    fn figures(mut self, count: usize) -> (Vec<Duration>, f64) {
+    /// Each line's delay at 100 a second, and then the rate of some rounds of `count` lines given at once.
+    fn figures(mut self, rounds: usize, count: usize) -> (Vec<Duration>, f64) {
         let mut input = self.writer.child.stdin.take().unwrap();
         let line = |number: usize| format!("{number:0SIZE$}\n");
         let hear = |count| {
@@ -84,16 +84,22 @@ impl Ends {
             let heard = hear(PACED);
             (sending.join().unwrap(), heard)
         });
-        let lines: String = (PACED..PACED + count).map(line).collect();
-        let took = timed(|| {
-            thread::scope(|scope| {
-                scope.spawn(|| input.write_all(lines.as_bytes()).unwrap());
-                let mut numbers: Vec<_> = hear(count).into_iter().map(|(number, _)| number).collect();
-                numbers.sort();
-                assert!(numbers.into_iter().eq(PACED..PACED + count));
-            });
-        });
-        (heard.into_iter().map(|(number, at)| at - sent[number]).collect(), count as f64 / took.as_secs_f64())
+        let round = |first: usize| {
+            let lines: String = (first..first + count).map(line).collect();
+            timed(|| {
+                thread::scope(|scope| {
+                    scope.spawn(|| input.write_all(lines.as_bytes()).unwrap());
+                    let mut numbers: Vec<_> = hear(count).into_iter().map(|(number, _)| number).collect();
+                    numbers.sort();
+                    assert!(numbers.into_iter().eq(first..first + count));
+                });
+            })
+        };
+        let took: Duration = (PACED..).step_by(count).take(rounds).map(round).sum();
+        (
+            heard.into_iter().map(|(number, at)| at - sent[number]).collect(),
+            (rounds * count) as f64 / took.as_secs_f64(),
+        )
     }
 }
 
@@ -108,7 +114,8 @@ fn js_waku() -> Option<(Vec<Duration>, f64)> {
         command.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../hushcast-testkit/js-waku"));
         command
     };
-    Some(Ends::new(&mut end("writer"), &mut end("reader")).figures(1000))
+    // Given a thousand at once, it does not deliver them all.
+    Some(Ends::new(&mut end("writer"), &mut end("reader")).figures(10, 50))
 }
 
 /// Two homes on disk in this process. The rates with one `send` at a time, and with many.

@@ -19,7 +19,7 @@ type Figures = Vec<(String, Figure)>;
 pub fn measure(table: &mut Table) {
     table.growth(100_000, inbox);
     table.growth(1000, alerts);
-    table.growth(20, group);
+    table.growth(4, group);
     table.growth(50, fan_out);
     table.growth(20, schema);
 }

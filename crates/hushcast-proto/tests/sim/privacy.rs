@@ -48,7 +48,7 @@ fn each_rotation_changes_the_topic_when_it_should() {
             Change { rotation: rotation.parse().ok(), buckets: u32::MAX.try_into().ok(), ..Change::default() };
         let mut world = World::with_channel(1, 2, Kind::Pair, settings);
         let mut topics = BTreeSet::new();
-        for pause in [0, 0, SECOND, HOUR] {
+        for pause in [0, 10, SECOND, HOUR] {
             if pause > 0 {
                 world.run(pause);
             }

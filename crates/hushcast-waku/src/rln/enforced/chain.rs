@@ -61,12 +61,19 @@ impl Source for Chain {
 
 impl Chain {
     pub(super) fn new(url: RpcUrl, contract: Contract, chain_id: Option<u64>) -> Self {
+        #[allow(deprecated, reason = "the other provider would be a second TLS stack")]
+        let provider = rustls::crypto::ring::default_provider();
         let config = ureq::Agent::config_builder()
             .timeout_global(Some(TIMEOUT))
             .user_agent(AGENT)
             .max_redirects(0)
             .http_status_as_error(false)
-            .tls_config(TlsConfig::builder().root_certs(RootCerts::PlatformVerifier).build());
+            .tls_config(
+                TlsConfig::builder()
+                    .root_certs(RootCerts::PlatformVerifier)
+                    .unversioned_rustls_crypto_provider(provider.into())
+                    .build(),
+            );
         Self { agent: config.build().into(), url, contract, chain_id, roots: Vec::new() }
     }
 
