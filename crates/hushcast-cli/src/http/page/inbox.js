@@ -432,7 +432,12 @@ $("logout").addEventListener("click", async () => {
 });
 
 $("compose").addEventListener("input", () => {
-  drafts.set(current(), { id: randomId(), text: $("text").value, title: $("title").value, severity: $("severity").value });
+  drafts.set(current(), {
+    id: randomId(),
+    text: $("text").value,
+    title: $("title").value,
+    severity: $("severity").value,
+  });
 });
 
 $("compose").addEventListener("keydown", (event) => {
