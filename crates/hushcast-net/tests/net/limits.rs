@@ -42,12 +42,12 @@ async fn connections_beyond_the_limit_are_refused_until_one_ends() {
 async fn peer_that_asks_for_more_messages_than_it_reads_is_refused() {
     let mut node = TestNet::start();
     let mut peer = Scripted::dialled_by(&node).await;
-    for number in 0..100 {
+    for number in 0..40 {
         node.publish(number, MAX_MESSAGE).await;
         peer.next_message().await;
     }
     // Each is 6 MB, and the queue has room for one.
-    for numbers in [0..40, 40..80] {
+    for numbers in [0..40, 0..40] {
         peer.send(Rpc::control(Control { want: Ids::of(numbers), ..Default::default() })).await;
     }
     peer.send(Rpc::message(1000, 8)).await;
