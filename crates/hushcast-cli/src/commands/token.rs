@@ -56,6 +56,13 @@ pub fn grant_json(Grant { id, label, scope, created, expires }: &Grant) -> Value
     })
 }
 
+/// With the secret, which is given only this once.
+pub fn new_token_json(token: &hushcast::Token, grant: &Grant) -> Value {
+    let mut json = grant_json(grant);
+    json["token"] = token.expose().into();
+    json
+}
+
 pub async fn run(session: &mut Session, args: Token) -> Outcome {
     let home = session.home().await?;
     match args.action.unwrap_or(Action::List) {
@@ -67,9 +74,7 @@ pub async fn run(session: &mut Session, args: Token) -> Outcome {
                 }
             }
             let (token, grant) = home.new_token(&label, Scope::new(channels, read, write), expires).await?;
-            let mut json = grant_json(&grant);
-            json["token"] = token.expose().into();
-            Ok(session.output.result(json, token.expose())?)
+            Ok(session.output.result(new_token_json(&token, &grant), token.expose())?)
         }
         Action::Revoke { id } => {
             let id = home.revoke_token(&id).await?;

@@ -18,7 +18,7 @@ use super::App;
 use super::access::Caller;
 use super::body::Budget;
 use super::problem::{Answer, Problem};
-use crate::commands::token::grant_json;
+use crate::commands::token::{grant_json, new_token_json};
 
 const LINK_LIFETIME: Duration = Duration::from_secs(3600);
 const SESSION_LIFETIME: Duration = Duration::from_secs(30 * 24 * 3600);
@@ -54,9 +54,7 @@ pub(super) async fn log_in(State(api): App, body: Body) -> Answer<Json<Value>> {
     }
     let (token, grant) =
         api.home.new_token("web inbox", Scope::new(Vec::new(), true, true), Some(SESSION_LIFETIME)).await?;
-    let mut json = grant_json(&grant);
-    json["token"] = token.expose().into();
-    Ok(Json(json))
+    Ok(Json(new_token_json(&token, &grant)))
 }
 
 pub(super) async fn describe(caller: Caller) -> Json<Value> {

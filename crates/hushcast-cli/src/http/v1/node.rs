@@ -13,7 +13,7 @@ use serde_json::Value;
 use super::{LONGEST_BODY, duration, within};
 use crate::commands::peers::{address, peer_json};
 use crate::commands::report::status_json;
-use crate::commands::token::grant_json;
+use crate::commands::token::{grant_json, new_token_json};
 use crate::http::access::Caller;
 use crate::http::problem::{Answer, Problem};
 use crate::http::{App, channel_of};
@@ -83,9 +83,7 @@ pub(super) async fn new_token(State(api): App, caller: Caller, body: Body) -> An
     }
     let scope = Scope::new(asked.channels.iter().map(|name| channel_of(name)).collect(), read, write);
     let (token, grant) = api.home.new_token(&asked.label, scope, asked.expires).await?;
-    let mut json = grant_json(&grant);
-    json["token"] = token.expose().into();
-    Ok((StatusCode::CREATED, Json(json)))
+    Ok((StatusCode::CREATED, Json(new_token_json(&token, &grant))))
 }
 
 pub(super) async fn revoke_token(State(api): App, caller: Caller, Path(id): Path<String>) -> Answer<StatusCode> {
