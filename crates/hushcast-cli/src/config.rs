@@ -4,7 +4,6 @@ mod network;
 mod rln;
 
 use std::fmt::Display;
-use std::fs;
 use std::net::SocketAddr;
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
@@ -13,11 +12,13 @@ use std::str::FromStr;
 use clap::Args;
 use data_encoding::HEXLOWER_PERMISSIVE;
 use hushcast::{Bootstrap, Certificate, Contract, Limits, Multiaddr, NodeKey, Options, Preset, Retention, Serve};
+use hushcast_waku::MAX_SHARDS;
 use hushcast_waku::multiaddr::Protocol;
 use serde::{Deserialize, Deserializer, de};
 use zeroize::Zeroizing;
 
 pub use self::rln::rpc_url;
+use crate::args::socket_address;
 use crate::failure::{Failure, Outcome};
 
 const FILE: &str = "hushcast.toml";
@@ -26,9 +27,6 @@ const DEFAULT_BIND: &str = "/ip4/0.0.0.0/tcp/60000";
 
 #[derive(Args, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
-#[command(
-    after_help = "Each option can also stand in hushcast.toml in the home, as in\n  peer = [\"/dns4/hub.example/tcp/60000/p2p/16Uiu2...\"]\n  retention = \"time:30d\""
-)]
 pub struct NodeOptions {
     /// Listen here, for WebSocket if it ends in /ws or /wss; port 0 picks a free one [repeats] [default: /ip4/0.0.0.0/tcp/60000]
     #[arg(long, value_name = "MULTIADDR")]
@@ -43,10 +41,12 @@ pub struct NodeOptions {
     #[serde(deserialize_with = "one_or_many")]
     announce: Vec<Multiaddr>,
     /// Serve HTTP here; port 0 picks a free one [default: 127.0.0.1:8787]
-    #[arg(long, value_name = "ADDR")]
+    #[arg(long, value_name = "ADDR", value_parser = socket_address)]
+    #[serde(deserialize_with = "one_address")]
     pub http: Option<SocketAddr>,
     /// Serve nwaku's REST API here, without authentication; port 0 picks a free one
-    #[arg(long, value_name = "ADDR")]
+    #[arg(long, value_name = "ADDR", value_parser = socket_address)]
+    #[serde(deserialize_with = "one_address")]
     pub waku_rest: Option<SocketAddr>,
     /// The certificate chain for /wss, in PEM
     #[arg(long, value_name = "FILE")]
@@ -67,7 +67,7 @@ pub struct NodeOptions {
     #[arg(long, value_name = "N")]
     cluster: Option<u16>,
     /// How many shards the cluster has, now and on later runs [default: 8]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=i64::from(MAX_SHARDS)))]
     shard_count: Option<u16>,
     /// Relay only this shard [repeats] [default: all]
     #[arg(long, value_name = "N")]
@@ -167,7 +167,8 @@ impl NodeOptions {
         };
         let options: Self = toml::from_str(&text).map_err(|error| match error.span() {
             // The usual message quotes the line, and with it the password of a database or a provider's key.
-            Some(span) if text.contains("postgres") || text.contains("rpc") => {
+            // Or it would fill the screen.
+            Some(span) if text.contains("postgres") || text.contains("rpc") || error.to_string().len() > 1000 => {
                 let line = text.bytes().take(span.start).filter(|&byte| byte == b'\n').count() + 1;
                 unreadable(&format!("line {line}: {}", error.message()))
             }
@@ -307,8 +308,8 @@ impl NodeOptions {
 fn read_key(file: &Path) -> Outcome<NodeKey> {
     let unusable =
         |cause: &dyn Display| Failure::other(format!("cannot use the node key in {}: {cause}", file.display()));
-    let text = Zeroizing::new(fs::read_to_string(file).map_err(|error| unusable(&error))?);
-    let digits = text.trim_start_matches('\u{feff}').trim().trim_start_matches("0x");
+    let text = Zeroizing::new(crate::text::read(file).map_err(|error| unusable(&error))?);
+    let digits = text.trim().trim_start_matches("0x");
     let bytes = HEXLOWER_PERMISSIVE.decode(digits.as_bytes()).ok().map(Zeroizing::new);
     let key = bytes
         .and_then(|bytes| bytes[..].try_into().ok())
@@ -318,6 +319,10 @@ fn read_key(file: &Path) -> Outcome<NodeKey> {
 
 fn one<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(deserializer: D) -> Result<Option<T>, D::Error> {
     parse(serde_json::Value::deserialize(deserializer)?).map(Some).map_err(de::Error::custom)
+}
+
+fn one_address<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<SocketAddr>, D::Error> {
+    one::<_, String>(deserializer)?.as_deref().map(socket_address).transpose().map_err(de::Error::custom)
 }
 
 fn parse<T: FromStr>(value: serde_json::Value) -> Result<T, T::Err> {

@@ -54,7 +54,7 @@ fn read_whole(input: impl Read) -> Outcome<Vec<u8>> {
 }
 
 /// A file's byte order mark and, if its first line ends in CR LF, its carriage returns belong to no message.
-/// Any other byte does, so that a log is listened to as it was sent.
+/// Any other byte does, so that a log is listened to as it was sent. With no line feed, lines end in CR.
 pub fn read_lines(input: impl Read, mut emit: impl FnMut(Vec<Vec<u8>>)) -> Outcome {
     let mut input = BufReader::new(input);
     let encoding = Encoding::for_bom(input.fill_buf().map_err(unreadable)?);
@@ -62,14 +62,15 @@ pub fn read_lines(input: impl Read, mut emit: impl FnMut(Vec<Vec<u8>>)) -> Outco
         Some(_) => Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input)),
         None => Box::new(input),
     };
+    let (end, input) = line_ending(input).map_err(unreadable)?;
     let mut input = BufReader::with_capacity(BATCH_BYTES, input);
     let (mut batch, mut has_crlf) = (Vec::new(), None);
     for number in 1_u64.. {
         let mut line = Vec::new();
-        if input.by_ref().take(limits::PAYLOAD as u64 + 1).read_until(b'\n', &mut line).map_err(unreadable)? == 0 {
+        if input.by_ref().take(limits::PAYLOAD as u64 + 1).read_until(end, &mut line).map_err(unreadable)? == 0 {
             break;
         }
-        line.pop_if(|last| *last == b'\n');
+        line.pop_if(|last| *last == end);
         if *has_crlf.get_or_insert(line.ends_with(b"\r")) {
             line.pop_if(|last| *last == b'\r');
         }
@@ -79,9 +80,18 @@ pub fn read_lines(input: impl Read, mut emit: impl FnMut(Vec<Vec<u8>>)) -> Outco
         }
         batch.push(line);
         // The next read may block, so what has come goes first.
-        if batch.len() == BATCH_LINES || !input.buffer().contains(&b'\n') {
+        if batch.len() == BATCH_LINES || !input.buffer().contains(&end) {
             emit(std::mem::take(&mut batch));
         }
     }
     Ok(())
+}
+
+/// The byte that ends lines, judged by the first one; and all of the input again.
+fn line_ending(input: impl Read) -> io::Result<(u8, impl Read)> {
+    let (mut input, mut start) = (BufReader::with_capacity(BATCH_BYTES, input), Vec::new());
+    input.by_ref().take(limits::PAYLOAD as u64 + 2).read_until(b'\n', &mut start)?;
+    let end = if start.contains(&b'\r') && !start.ends_with(b"\n") { b'\r' } else { b'\n' };
+    start.extend(input.buffer());
+    Ok((end, io::Cursor::new(start).chain(input.into_inner())))
 }

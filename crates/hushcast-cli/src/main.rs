@@ -6,9 +6,12 @@ mod config;
 mod demo;
 mod event;
 mod failure;
+mod help;
 mod http;
 mod input;
 mod listen;
+#[cfg(test)]
+mod manual;
 mod output;
 mod runtime;
 mod session;
@@ -72,6 +75,8 @@ async fn run(cli: Cli) -> Outcome {
         Command::Backup(args) => commands::backup::backup(&mut session, args).await,
         Command::Restore(args) => commands::backup::restore(&session, args),
         Command::Demo(args) => demo::run(output, args).await,
+        Command::Completions(args) => commands::generate::completions(args),
+        Command::Man(args) => commands::generate::man(output, args),
     };
     session.close().await.and(result)
 }

@@ -81,21 +81,17 @@ pub fn printable(text: &str) -> String {
     safe
 }
 
-fn system_time(time: Timestamp) -> SystemTime {
+fn to_system_time(time: Timestamp) -> SystemTime {
     const END_OF_YEAR_9999: Timestamp = 253_402_300_799_000;
     UNIX_EPOCH + Duration::from_millis(time.clamp(0, END_OF_YEAR_9999) as u64)
 }
 
-pub fn now() -> Timestamp {
-    UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as Timestamp
-}
-
 pub fn rfc3339(time: Timestamp) -> String {
-    humantime::format_rfc3339_seconds(system_time(time)).to_string()
+    humantime::format_rfc3339_seconds(to_system_time(time)).to_string()
 }
 
 pub fn ago(time: Timestamp) -> String {
-    format!("{} ago", rough(system_time(time).elapsed().unwrap_or_default()))
+    format!("{} ago", rough(to_system_time(time).elapsed().unwrap_or_default()))
 }
 
 /// The two largest units.

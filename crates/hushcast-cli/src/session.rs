@@ -45,7 +45,7 @@ impl Session {
     /// Opens a home that exists, and without `up` hears what is new before anything is reported.
     pub async fn current_home(&mut self) -> Outcome<Home> {
         let home = self.home().await?;
-        if !home.status().await?.serving {
+        if !home.is_serving()? {
             // The report says it if no peer can be reached.
             let _stale = timeout(ASIDE, home.catch_up()).await;
         }
@@ -78,7 +78,7 @@ pub async fn spread_change(home: &Home, channel: &str) -> Outcome {
     let channel = home.channel(channel).await?;
     // A feed's settings are each follower's own.
     let alone = channel.members.len() == 1 || channel.feed.is_some();
-    if !alone && !home.status().await?.serving && !matches!(timeout(ASIDE, home.flush()).await, Ok(Ok(()))) {
+    if !alone && !home.is_serving()? && !matches!(timeout(ASIDE, home.flush()).await, Ok(Ok(()))) {
         note(format!("the change is saved, but has not reached the network: {}", obstacle(home).await));
     }
     Ok(())

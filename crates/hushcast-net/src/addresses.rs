@@ -1,9 +1,9 @@
-//! The limit on connections from one network address.
+//! The limits on connections that peers have established: from one network address, and from all.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, VecDeque},
     convert::Infallible,
-    net::{IpAddr, Ipv6Addr},
+    net::{IpAddr, Ipv6Addr, SocketAddr},
     task::{Context, Poll},
 };
 
@@ -12,73 +12,102 @@ use libp2p::{
     core::{Endpoint, transport::PortUse},
     multiaddr::Protocol,
     swarm::{
-        ConnectionClosed, ConnectionDenied, ConnectionId, FromSwarm, ListenFailure, NetworkBehaviour, ToSwarm, dummy,
+        CloseConnection, ConnectionClosed, ConnectionDenied, ConnectionId, FromSwarm, ListenFailure, NetworkBehaviour,
+        ToSwarm, dummy,
     },
 };
 
-/// Handshakes under way at once. One address may have half of them.
-pub(crate) const MAX_HANDSHAKES: u32 = 512;
+/// On a full node, an address with more connections than this gives one up for a newcomer. Without such a crowd the
+/// node is simply in demand, and taking turns would only have everyone reconnect for ever.
+const CROWD: usize = 8;
 
-struct Accepted {
-    origin: IpAddr,
-    established: bool,
-}
-
-pub(crate) struct AddressLimit {
-    limit: usize,
-    connections: HashMap<ConnectionId, Accepted>,
-}
-
-impl AddressLimit {
-    pub(crate) fn new(limit: u32) -> Self {
-        Self { limit: limit as usize, connections: HashMap::new() }
+pub(crate) fn socket_of(address: &Multiaddr) -> Option<SocketAddr> {
+    let mut parts = address.iter();
+    match (parts.next()?, parts.next()?) {
+        (Protocol::Ip4(ip), Protocol::Tcp(port)) => Some((ip, port).into()),
+        (Protocol::Ip6(ip), Protocol::Tcp(port)) => Some((ip, port).into()),
+        _ => None,
     }
 }
 
 /// What counts as one address. An IPv6 host commonly has a whole /64.
-fn origin(address: &Multiaddr) -> Option<IpAddr> {
-    let ip = match address.iter().next()? {
-        Protocol::Ip4(ip) => IpAddr::V4(ip),
-        Protocol::Ip6(ip) => ip.to_canonical(),
-        _ => return None,
-    };
-    match ip {
-        _ if ip.is_loopback() => None,
-        IpAddr::V4(_) => Some(ip),
-        IpAddr::V6(ip) => Some(Ipv6Addr::from_bits(ip.to_bits() >> 64 << 64).into()),
+pub(crate) fn origin(ip: IpAddr) -> IpAddr {
+    match ip.to_canonical() {
+        IpAddr::V6(ip) if !ip.is_loopback() => Ipv6Addr::from_bits(ip.to_bits() >> 64 << 64).into(),
+        ip => ip,
     }
+}
+
+pub(crate) struct AddressLimit {
+    total: usize,
+    per_address: usize,
+    /// Each address's connections, oldest first.
+    crowds: HashMap<IpAddr, Vec<(PeerId, ConnectionId)>>,
+    origins: HashMap<ConnectionId, IpAddr>,
+    displaced: VecDeque<(PeerId, ConnectionId)>,
+}
+
+impl AddressLimit {
+    pub(crate) fn new(total: usize, per_address: usize) -> Self {
+        Self { total, per_address, crowds: HashMap::new(), origins: HashMap::new(), displaced: VecDeque::new() }
+    }
+
+    /// Fails if there is no room for one more from there. Returns the connection that has to make room, if any.
+    fn check(&self, from: IpAddr) -> Result<Option<(PeerId, ConnectionId)>, ConnectionDenied> {
+        // Loopback may be a proxy.
+        if !from.is_loopback() && self.crowds.get(&from).map_or(0, Vec::len) >= self.per_address {
+            return Err(ConnectionDenied::new(format!("too many connections from {from}")));
+        }
+        if self.origins.len() < self.total {
+            return Ok(None);
+        }
+        let largest = self.crowds.values().max_by_key(|crowd| crowd.len()).filter(|crowd| crowd.len() > CROWD);
+        // The middle one, which spares both those that were here before the crowd and those that have just come.
+        largest.map(|crowd| Some(crowd[crowd.len() / 2])).ok_or_else(|| ConnectionDenied::new("too many connections"))
+    }
+
+    fn remove(&mut self, connection: ConnectionId) {
+        let Some(from) = self.origins.remove(&connection) else { return };
+        let crowd = self.crowds.entry(from).or_default();
+        crowd.retain(|&(_, other)| other != connection);
+        if crowd.is_empty() {
+            self.crowds.remove(&from);
+        }
+    }
+}
+
+fn origin_of(remote: &Multiaddr) -> Result<IpAddr, ConnectionDenied> {
+    socket_of(remote).map(|socket| origin(socket.ip())).ok_or_else(|| ConnectionDenied::new("not a TCP connection"))
 }
 
 impl NetworkBehaviour for AddressLimit {
     type ConnectionHandler = dummy::ConnectionHandler;
     type ToSwarm = Infallible;
 
+    /// Spares a handshake that would be in vain.
     fn handle_pending_inbound_connection(
         &mut self,
-        connection: ConnectionId,
+        _: ConnectionId,
         _: &Multiaddr,
         remote: &Multiaddr,
     ) -> Result<(), ConnectionDenied> {
-        let Some(origin) = origin(remote) else {
-            return Ok(());
-        };
-        let from_there = || self.connections.values().filter(|accepted| accepted.origin == origin);
-        let handshakes = from_there().filter(|accepted| !accepted.established).count();
-        if from_there().count() >= self.limit || handshakes >= MAX_HANDSHAKES as usize / 2 {
-            return Err(ConnectionDenied::new(format!("too many connections from {origin}")));
-        }
-        self.connections.insert(connection, Accepted { origin, established: false });
-        Ok(())
+        self.check(origin_of(remote)?).map(drop)
     }
 
     fn handle_established_inbound_connection(
         &mut self,
         connection: ConnectionId,
-        _: PeerId,
+        peer: PeerId,
         _: &Multiaddr,
-        _: &Multiaddr,
+        remote: &Multiaddr,
     ) -> Result<dummy::ConnectionHandler, ConnectionDenied> {
-        self.connections.entry(connection).and_modify(|accepted| accepted.established = true);
+        let from = origin_of(remote)?;
+        if let Some(displaced) = self.check(from)? {
+            self.remove(displaced.1);
+            self.displaced.push_back(displaced);
+        }
+        self.origins.insert(connection, from);
+        self.crowds.entry(from).or_default().push((peer, connection));
         Ok(dummy::ConnectionHandler)
     }
 
@@ -97,7 +126,7 @@ impl NetworkBehaviour for AddressLimit {
         if let FromSwarm::ConnectionClosed(ConnectionClosed { connection_id, .. })
         | FromSwarm::ListenFailure(ListenFailure { connection_id, .. }) = event
         {
-            self.connections.remove(&connection_id);
+            self.remove(connection_id);
         }
     }
 
@@ -106,24 +135,24 @@ impl NetworkBehaviour for AddressLimit {
     }
 
     fn poll(&mut self, _: &mut Context<'_>) -> Poll<ToSwarm<Infallible, Infallible>> {
-        Poll::Pending
+        self.displaced.pop_front().map_or(Poll::Pending, |(peer_id, connection)| {
+            Poll::Ready(ToSwarm::CloseConnection { peer_id, connection: CloseConnection::One(connection) })
+        })
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use libp2p::swarm::ListenError;
-
     use super::*;
 
     fn accepts(limit: &mut AddressLimit, number: usize, remote: &str) -> bool {
-        let remote = remote.parse().unwrap();
-        limit.handle_pending_inbound_connection(ConnectionId::new_unchecked(number), &remote, &remote).is_ok()
+        let (connection, remote) = (ConnectionId::new_unchecked(number), remote.parse().unwrap());
+        limit.handle_established_inbound_connection(connection, PeerId::random(), &remote, &remote).is_ok()
     }
 
     #[test]
     fn each_address_or_prefix_has_its_own_count_and_loopback_has_none() {
-        let mut limit = AddressLimit::new(1);
+        let mut limit = AddressLimit::new(100, 1);
         let attempts = [
             ("/ip4/192.0.2.1/tcp/1", true),
             ("/ip6/::ffff:192.0.2.1/tcp/2", false),
@@ -137,13 +166,17 @@ mod tests {
             assert_eq!(accepts(&mut limit, number, remote), accepted, "{remote}");
         }
 
-        limit.on_swarm_event(FromSwarm::ListenFailure(ListenFailure {
-            local_addr: &Multiaddr::empty(),
-            send_back_addr: &Multiaddr::empty(),
-            error: &ListenError::Aborted,
-            connection_id: ConnectionId::new_unchecked(0),
-            peer_id: None,
-        }));
+        limit.remove(ConnectionId::new_unchecked(0));
         assert!(accepts(&mut limit, 9, "/ip4/192.0.2.1/tcp/3"));
+    }
+
+    #[test]
+    fn on_a_full_node_the_largest_crowd_makes_room_and_keeps_its_oldest_and_newest() {
+        let mut limit = AddressLimit::new(21, 512);
+        assert!(accepts(&mut limit, 0, "/ip4/192.0.2.2/tcp/1"));
+        assert!((1..=100).all(|number| accepts(&mut limit, number, "/ip4/192.0.2.1/tcp/1")));
+        let mut kept = (0..=10).chain(91..=100).map(ConnectionId::new_unchecked);
+        assert!(kept.all(|connection| limit.origins.contains_key(&connection)));
+        assert_eq!((limit.origins.len(), limit.displaced.len()), (21, 80));
     }
 }

@@ -12,12 +12,12 @@ use libp2p::{
 use tokio::sync::{mpsc, watch};
 
 use crate::{
-    Config, Judgement, Link, Net, Peers, Service, Verdict,
-    addresses::{AddressLimit, MAX_HANDSHAKES},
+    Config, FileShare, Judgement, Link, Net, Peers, Service, Verdict,
+    addresses::AddressLimit,
     driver::{Behaviour, Command, Driver, Hooks},
     gossip::Gossip,
     handle::{MAX_ADDRESSES_PER_PEER, Shared},
-    limits::Commons,
+    limits::{Commons, Quiet},
     listen::{self, Listener},
     streams::Streams,
     transport,
@@ -26,6 +26,9 @@ use crate::{
 const COMMAND_QUEUE: usize = 64;
 /// Room for a dial to every address at once, beside dead connections that are not yet noticed.
 const MAX_CONNECTIONS_PER_PEER: u32 = 32;
+const MAX_HANDSHAKES: usize = 512;
+/// Connections that have made room for others, and are not yet closed.
+const MAX_CLOSING: usize = 32;
 const PING_INTERVAL: Duration = Duration::from_secs(5);
 const PING_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -97,7 +100,9 @@ impl Builder {
             wanted: watch::Sender::default(),
             stopping: watch::Sender::new(false),
             peers: peers_receiver,
-            pressures: Default::default(),
+            own_pressures: Default::default(),
+            peers_pressures: Default::default(),
+            quiet: Quiet::default(),
             commons: Arc::new(Commons::new(config.limits.clone())),
             protocols: Default::default(),
         }));
@@ -179,9 +184,12 @@ impl Builder {
 
     fn swarm(&self) -> Result<Swarm<Behaviour>, StartError> {
         let key = self.config.key.keypair();
+        let connections = FileShare::Peers.at_most(self.config.limits.connections as usize);
+        if connections < self.config.limits.connections as usize && !self.bound.is_empty() {
+            tracing::warn!("the limit on open files leaves room for only {connections} peers; raise it for more");
+        }
         let limits = ConnectionLimits::default()
-            .with_max_pending_incoming(Some(MAX_HANDSHAKES))
-            .with_max_established_incoming(Some(self.config.limits.connections))
+            .with_max_established_incoming(u32::try_from(connections + MAX_CLOSING).ok())
             .with_max_established_per_peer(Some(MAX_CONNECTIONS_PER_PEER));
         let identify = identify::Config::new("ipfs/0.1.0".to_owned(), key.public())
             .with_agent_version(self.config.agent.clone())
@@ -198,14 +206,15 @@ impl Builder {
         let kademlia = None;
         let behaviour = Behaviour {
             limits: connection_limits::Behaviour::new(limits),
-            addresses: AddressLimit::new(self.config.limits.connections_per_address),
+            addresses: AddressLimit::new(connections, self.config.limits.connections_per_address as usize),
             gossip: Gossip::new(&self.config, metrics.clone()).map_err(StartError::Settings)?,
             streams: Streams::new(served.clone()),
             identify: identify::Behaviour::new(identify),
             ping: ping::Behaviour::new(ping),
             kademlia: kademlia.into(),
         };
-        let transport = transport::build(&key, self.config.certificate.as_ref(), metrics.clone())
+        let handshakes = FileShare::Lobby.at_most(MAX_HANDSHAKES);
+        let transport = transport::build(&key, self.config.certificate.as_ref(), handshakes, metrics.clone())
             .map_err(|error| StartError::Settings(error.to_string()))?;
         let all_addresses = NonZeroU8::new(MAX_ADDRESSES_PER_PEER).unwrap_or(NonZeroU8::MIN);
         let settings = swarm::Config::with_tokio_executor().with_dial_concurrency_factor(all_addresses);

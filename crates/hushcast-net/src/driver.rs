@@ -38,6 +38,8 @@ const COALESCED_EVENTS: usize = 64;
 /// this much to the pause between two, lest a crowd that arrives cost the square of its size.
 const ANNOUNCEMENT_PAUSE: Duration = Duration::from_micros(250);
 const FEW_PEERS: usize = 32;
+/// After this many, the tasks of new connections get their turn to close those that they displace.
+const ACCEPTED_AT_ONCE: usize = 16;
 
 /// The order matters. Only the first two deny connections, before the others have noted them; and
 /// gossip that arrived before a stream is handled before it.
@@ -98,6 +100,7 @@ pub(crate) struct Driver {
     admissions: FuturesUnordered<BoxFuture<'static, (Link, Result<(), String>)>>,
     deferred: Deferred,
     sessions: u64,
+    accepted: usize,
     peers_changed: bool,
     next_announcement: Option<Instant>,
     /// Last, because its closing tells `Net::shutdown` that the swarm's ports are free.
@@ -123,6 +126,7 @@ impl Driver {
             admissions: FuturesUnordered::new(),
             deferred: Deferred::default(),
             sessions: 0,
+            accepted: 0,
             peers_changed: false,
             next_announcement: None,
             peers,
@@ -138,6 +142,10 @@ impl Driver {
         let mut inspection = interval(INSPECTION_INTERVAL);
         inspection.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
+            if self.accepted >= ACCEPTED_AT_ONCE {
+                self.accepted = 0;
+                tokio::task::yield_now().await;
+            }
             let next_dial = self.table.next_dial();
             tokio::select! {
                 event = self.swarm.select_next_some() => self.handle_event(event),
@@ -210,6 +218,7 @@ impl Driver {
     fn handle_event(&mut self, event: SwarmEvent<BehaviourEvent>) {
         match event {
             SwarmEvent::Behaviour(event) => self.handle_behaviour_event(event),
+            SwarmEvent::IncomingConnection { .. } => self.accepted += 1,
             SwarmEvent::ConnectionEstablished { peer_id, connection_id, endpoint, .. } => {
                 self.end_single_dial(connection_id, Ok(()));
                 self.open(peer_id, connection_id, endpoint.is_dialer());

@@ -14,6 +14,10 @@ const MAX_PREALLOCATION: u64 = 64 * 1024;
 /// Reads one frame of at most `limit` bytes, and nothing beyond it.
 pub async fn read_frame(stream: &mut (impl AsyncRead + Unpin), limit: usize) -> io::Result<Bytes> {
     let length = read_length(stream).await?;
+    read_body(stream, length, limit).await
+}
+
+pub(crate) async fn read_body(stream: &mut (impl AsyncRead + Unpin), length: u64, limit: usize) -> io::Result<Bytes> {
     if length > limit as u64 {
         let text = format!("a frame of {length} bytes is over the limit of {limit}");
         return Err(io::Error::new(io::ErrorKind::InvalidData, text));
@@ -25,7 +29,7 @@ pub async fn read_frame(stream: &mut (impl AsyncRead + Unpin), limit: usize) -> 
     Ok(frame.into())
 }
 
-async fn read_length(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<u64> {
+pub(crate) async fn read_length(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<u64> {
     let mut length = 0;
     for shift in (0..MAX_PREFIX_BITS).step_by(7) {
         let mut byte = [0];

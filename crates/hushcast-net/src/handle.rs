@@ -7,7 +7,10 @@ use prometheus_client::registry::Registry;
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::{
-    Link, Peers, Publication, PublishError, StreamError, driver::Command, gossip::Pressures, limits::Commons,
+    Link, Peers, Publication, PublishError, StreamError,
+    driver::Command,
+    gossip::Pressures,
+    limits::{Commons, Quiet},
     peers::WantedPeers,
 };
 
@@ -36,7 +39,10 @@ pub(crate) struct Shared {
     pub wanted: watch::Sender<WantedPeers>,
     pub stopping: watch::Sender<bool>,
     pub peers: watch::Receiver<Peers>,
-    pub pressures: Pressures,
+    /// Apart, so that this node's messages do not queue behind those that it publishes for peers.
+    pub own_pressures: Pressures,
+    pub peers_pressures: Pressures,
+    pub quiet: Quiet,
     pub commons: Arc<Commons>,
     /// Set when the swarm starts.
     pub protocols: OnceLock<Arc<[StreamProtocol]>>,
@@ -121,14 +127,16 @@ impl Net {
     }
 
     async fn publish_in_turn(&self, topic: String, data: Vec<u8>, is_own: bool) -> Result<Publication, PublishError> {
-        let mut pressure = self.0.pressures.of(&topic).lock_owned().await;
-        pressure.ease_for_publisher(is_own).await;
+        let pressures = if is_own { &self.0.own_pressures } else { &self.0.peers_pressures };
+        let mut pressure = pressures.of(&topic).lock_owned().await;
+        if !(is_own && self.0.quiet.allows(data.len())) {
+            pressure.ease_for_publisher(is_own).await;
+        }
         let (reply, outcome) = oneshot::channel();
         let command = Command::Publish { topic, data, reply };
         self.0.commands.send(command).await.map_err(|_| PublishError::Stopped)?;
         let publication;
         (publication, *pressure) = outcome.await.map_err(|_| PublishError::Stopped)??;
-        pressure.is_own = is_own;
         Ok(publication)
     }
 

@@ -8,10 +8,12 @@
 //! The swarm's task never waits for a consumer. Where gossip arrives faster than it can be passed
 //! on, the stream it arrives on is briefly left unread, so queues stay bounded in bytes.
 
+mod accepted;
 mod addresses;
 mod builder;
 mod config;
 mod driver;
+mod files;
 mod frame;
 mod gossip;
 mod handle;
@@ -21,6 +23,7 @@ mod key;
 mod limits;
 mod link;
 mod listen;
+mod lobby;
 mod metrics;
 mod peers;
 mod service;
@@ -30,6 +33,7 @@ mod transport;
 
 pub use builder::{Builder, StartError};
 pub use config::{Config, GossipConfig};
+pub use files::FileShare;
 pub use frame::{read_frame, write_frame};
 pub use gossip::{Judgement, Publication, PublishError, Verdict};
 pub use handle::{AddressError, Net};
@@ -37,6 +41,7 @@ pub use key::{InvalidKey, NodeKey};
 pub use libp2p::{Multiaddr, PeerId, Stream, StreamProtocol, gossipsub, multiaddr};
 pub use limits::{Limits, Quota};
 pub use link::{Link, StreamError};
+pub use lobby::{Lobby, Seat};
 pub use peers::{Identity, PeerState, Peers};
 pub use prometheus_client;
 pub use service::Service;
@@ -45,6 +50,7 @@ pub use tls::{Certificate, CertificateError};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 /// Locks state that every update leaves consistent, so that poisoning means nothing.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+#[doc(hidden)]
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -33,7 +33,8 @@ pub struct Quota {
 /// What peers may ask of a node. The defaults suit a server with a few cores.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Limits {
-    /// Connections accepted at once. Those that this node dials do not count.
+    /// Connections accepted at once, if [their share](crate::FileShare) of the open files allows.
+    /// Those that this node dials do not count.
     pub connections: u32,
     /// Connections accepted at once from one IPv4 address or IPv6 /64. Loopback is exempt, as it
     /// may be a proxy.
@@ -45,7 +46,8 @@ pub struct Limits {
     /// Bytes of requests and their replies a second. Further requests wait their turn.
     pub request_bytes_per_second: Quota,
     /// New gossip messages a second, after a burst of 30 seconds' worth. Further ones are left
-    /// unread meanwhile. This is what bounds the cache of message ids.
+    /// unread meanwhile. This is what bounds the cache of message ids. With less for one peer than
+    /// for all, a node falls behind a hub that passes on a flood.
     pub messages_per_second: Quota,
 }
 
@@ -57,7 +59,7 @@ impl Default for Limits {
             streams: Quota { per_peer: 128, total: 16_384 },
             requests_per_second: Quota { per_peer: 1000, total: 20_000 },
             request_bytes_per_second: Quota { per_peer: 64 << 20, total: 256 << 20 },
-            messages_per_second: Quota { per_peer: 4000, total: 5000 },
+            messages_per_second: Quota { per_peer: 5000, total: 5000 },
         }
     }
 }
@@ -81,6 +83,34 @@ impl Pace {
         let mut paid_at = lock(&self.paid_at);
         *paid_at = now.max(*paid_at) + Duration::from_secs(units as u64) / self.per_second;
         (*paid_at > now + self.burst).then(|| *paid_at - self.burst)
+    }
+
+    /// Charges for some work only if it need not wait.
+    pub(crate) fn try_charge(&self, units: usize) -> bool {
+        let now = Instant::now();
+        let mut paid_at = lock(&self.paid_at);
+        let later = now.max(*paid_at) + Duration::from_secs(units as u64) / self.per_second;
+        let fits = later <= now + self.burst;
+        if fits {
+            *paid_at = later;
+        }
+        fits
+    }
+}
+
+/// The little that a sender may gossip without waiting for others' floods or slow reading: 4 small messages a
+/// second, after a burst of 32.
+pub(crate) struct Quiet(Pace);
+
+impl Default for Quiet {
+    fn default() -> Self {
+        Self(Pace::new(4, Duration::from_secs(8)))
+    }
+}
+
+impl Quiet {
+    pub(crate) fn allows(&self, bytes: usize) -> bool {
+        self.0.try_charge(1 + bytes / 4096)
     }
 }
 

@@ -3,19 +3,31 @@
 use std::{io, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use futures::{AsyncBufReadExt, AsyncWriteExt, FutureExt, future::BoxFuture, io::BufReader};
+use futures::{
+    AsyncBufReadExt, AsyncWriteExt, FutureExt,
+    future::{BoxFuture, OptionFuture},
+    io::BufReader,
+};
 use libp2p::{Stream, StreamProtocol};
 use tokio::{
     sync::Semaphore,
     time::{sleep, timeout},
 };
 
-use crate::{Link, link::REQUEST_TIMEOUT, read_frame, write_frame};
+use crate::{
+    Link,
+    frame::{read_body, read_length},
+    link::REQUEST_TIMEOUT,
+    write_frame,
+};
 
 /// Replies that one service prepares or sends at once, over all peers.
 const MAX_ACTIVE_REPLIES: usize = 64;
 /// While all of those are under way, one that is not taken within this long is given up.
 const SLOW_REPLY: Duration = Duration::from_secs(2);
+/// Requests over [`SMALL_REQUEST`] that one service reads or holds at once. Further ones are left unread.
+const MAX_LARGE_REQUESTS: usize = 256;
+const SMALL_REQUEST: u64 = 8 << 10;
 /// Enough for a length prefix. Larger reads bypass the buffer.
 const PEEK_BUFFER: usize = 16;
 
@@ -47,16 +59,18 @@ impl Service {
     where
         F: Future<Output = Vec<u8>> + Send + 'static,
     {
-        let shared = Arc::new((answer, Semaphore::new(MAX_ACTIVE_REPLIES)));
+        let shared = Arc::new((answer, Semaphore::new(MAX_ACTIVE_REPLIES), Semaphore::new(MAX_LARGE_REQUESTS)));
         Self::streams(protocol, move |link, stream| {
             let shared = shared.clone();
             async move {
-                let (answer, active_replies) = &*shared;
+                let (answer, active_replies, large_requests) = &*shared;
                 let mut stream = BufReader::with_capacity(PEEK_BUFFER, stream);
                 stream.fill_buf().await?;
                 let exchange = async {
                     let _peer_turn = link.allowance().take_turn().await;
-                    let request = read_frame(&mut stream, request_limit).await?;
+                    let length = read_length(&mut stream).await?;
+                    let _room = OptionFuture::from((length > SMALL_REQUEST).then(|| large_requests.acquire())).await;
+                    let request = read_body(&mut stream, length, request_limit).await?;
                     let _service_turn = active_replies.acquire().await;
                     link.allowance().charge_bytes(request.len());
                     let reply = answer(link.clone(), request).await;

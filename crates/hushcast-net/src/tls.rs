@@ -2,11 +2,17 @@
 
 use std::{
     fmt,
+    fs::File,
+    io::{self, Read},
     path::{Path, PathBuf},
 };
 
 use libp2p::websocket::tls;
 use rustls_pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
+use zeroize::Zeroizing;
+
+/// A chain has a few kilobytes.
+const MAX_FILE: u64 = 1 << 20;
 
 /// Why a certificate cannot be used.
 #[derive(Debug, thiserror::Error)]
@@ -39,14 +45,15 @@ impl Certificate {
         let unreadable =
             |what, path: &Path, cause: String| CertificateError::Unreadable { what, path: path.to_owned(), cause };
         let no_chain = |cause| unreadable("a certificate", chain_file, cause);
-        let chain = CertificateDer::pem_file_iter(chain_file)
-            .and_then(|chain| chain.map(|der| Ok(tls::Certificate::new(der?.to_vec()))).collect::<Result<Vec<_>, _>>())
+        let chain = CertificateDer::pem_slice_iter(&read(chain_file).map_err(|error| no_chain(error.to_string()))?)
+            .map(|der| der.map(|der| tls::Certificate::new(der.to_vec())))
+            .collect::<Result<Vec<_>, _>>()
             .map_err(|error| no_chain(error.to_string()))?;
         let anchor = chain.last().ok_or_else(|| no_chain("there is none in it".to_owned()))?.clone();
 
         // The parser's own errors can quote the file.
         let no_key = |cause: String| unreadable("a private key", key_file, cause);
-        let pem = zeroize::Zeroizing::new(std::fs::read(key_file).map_err(|error| no_key(error.to_string()))?);
+        let pem = read(key_file).map_err(|error| no_key(error.to_string()))?;
         let key = PrivateKeyDer::from_pem_slice(&pem).ok();
         // libp2p panics on a key whose bytes do not show its format.
         let key = key.filter(|key| PrivateKeyDer::try_from(key.secret_der()).is_ok());
@@ -58,6 +65,15 @@ impl Certificate {
             .and_then(|builder| builder.add_trust(&anchor))
             .map_err(|error| CertificateError::Unusable(error.to_string()))?;
         Ok(Self(builder.finish()))
+    }
+}
+
+fn read(file: &Path) -> io::Result<Zeroizing<Vec<u8>>> {
+    // Room for any key, of which growing would leave copies.
+    let mut pem = Zeroizing::new(Vec::with_capacity(16 << 10));
+    match File::open(file)?.take(MAX_FILE + 1).read_to_end(&mut pem)? as u64 {
+        ..=MAX_FILE => Ok(pem),
+        _ => Err(io::Error::other("it is over the limit of 1 MiB")),
     }
 }
 

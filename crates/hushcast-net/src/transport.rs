@@ -15,7 +15,7 @@ use libp2p::{
     noise, tcp, websocket, yamux,
 };
 
-use crate::{Certificate, gossip::MeteredMuxer, metrics::Metrics};
+use crate::{Certificate, accepted::Visits, gossip::MeteredMuxer, metrics::Metrics};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_YAMUX_STREAMS: usize = 256;
@@ -28,8 +28,14 @@ const MAX_WEBSOCKET_MESSAGE: usize = 2 << 20;
 pub(crate) fn build(
     key: &Keypair,
     certificate: Option<&Certificate>,
+    handshakes: usize,
     metrics: Metrics,
 ) -> Result<Boxed<(PeerId, StreamMuxerBox)>, noise::Error> {
+    let visits = Visits::new(handshakes, metrics.clone());
+    let sockets = || {
+        let visits = visits.clone();
+        sockets().map(move |socket, endpoint| visits.watch(socket, &endpoint))
+    };
     let mut websockets = websocket::Config::new(sockets());
     websockets.set_max_data_size(MAX_WEBSOCKET_MESSAGE);
     if let Some(certificate) = certificate {
@@ -47,12 +53,12 @@ pub(crate) fn build(
         .authenticate(noise::Config::new(key)?)
         .multiplex(SelectUpgrade::new(yamux, mplex))
         .timeout(CONNECT_TIMEOUT)
-        .map(move |(peer, muxer), _| {
+        .map(move |(peer, muxer), endpoint| {
             let muxer = match muxer {
                 Either::Left(yamux) => StreamMuxerBox::new(yamux),
                 Either::Right(mplex) => StreamMuxerBox::new(mplex),
             };
-            (peer, StreamMuxerBox::new(MeteredMuxer::new(muxer, &metrics)))
+            (peer, StreamMuxerBox::new(MeteredMuxer::new(muxer, &metrics, visits.welcome(&endpoint))))
         })
         .boxed())
 }

@@ -17,6 +17,13 @@ const LONGEST_REASON: usize = 300;
 const MOST_NODES: usize = 50_000;
 const DEEPEST: usize = 256;
 
+/// The keywords that can refuse a message, and `$schema`, by which a file says that it is meant as one.
+const KEYWORDS: &str = "$schema $ref $dynamicRef $recursiveRef type enum const allOf anyOf oneOf not if \
+    multipleOf minimum maximum exclusiveMinimum exclusiveMaximum minLength maxLength pattern \
+    items prefixItems contains minItems maxItems uniqueItems unevaluatedItems \
+    required properties patternProperties additionalProperties unevaluatedProperties propertyNames \
+    minProperties maxProperties dependencies dependentRequired dependentSchemas";
+
 /// A JSON Schema, of any draft from 4 on. It may refer to nothing outside itself.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Schema {
@@ -58,7 +65,8 @@ impl FromStr for Schema {
 
     fn from_str(text: &str) -> Result<Self, Error> {
         let unusable = |cause: &dyn fmt::Display| Error::Setting(format!("the schema is unusable: {cause}"));
-        let text = parse(text.as_bytes()).map_err(|error| unusable(&format!("it is not JSON ({error})")))?.to_string();
+        let json = parse(text.as_bytes()).map_err(|error| unusable(&format!("it is not JSON ({error})")))?;
+        let text = json.to_string();
         if text.len() > limits::SCHEMAS {
             return Err(unusable(&format!(
                 "it has {} bytes without spaces, and the limit is {}",
@@ -68,6 +76,12 @@ impl FromStr for Schema {
         }
         let schema = Self { text, validator: OnceLock::new() };
         schema.validator().map_err(|reason| unusable(reason))?;
+        if json.is_object() && KEYWORDS.split(' ').all(|keyword| json.get(keyword).is_none()) {
+            return Err(unusable(
+                &"it has no keyword such as \"type\" or \"required\", so it would accept anything; \
+                  give a JSON Schema, not a sample message",
+            ));
+        }
         Ok(schema)
     }
 }
@@ -188,6 +202,7 @@ mod tests {
     fn a_schema_that_cannot_work_is_refused_when_it_is_set() {
         for (text, cause) in [
             ("{", "not JSON"),
+            (r#"{"host":"db1","title":"disk full"}"#, "not a sample"),
             (r#"{"type":"strnig"}"#, "at /type"),
             (r#"{"$ref":"http://127.0.0.1:1/other.json"}"#, "other.json"),
             (&format!(r#"{{"title":"{}"}}"#, "x".repeat(limits::SCHEMAS)), "the limit is"),

@@ -32,7 +32,7 @@ impl Topic {
     }
 
     /// A topic that no other conversation shares: the bucket hashed with a nonce from the secret.
-    pub fn derive_unique(secret: &Secret, context: &[u8], buckets: NonZeroU32) -> Self {
+    pub(crate) fn derive_unique(secret: &Secret, context: &[u8], buckets: NonZeroU32) -> Self {
         let hash = Sha256::new()
             .chain_update(bucket(secret, context, buckets).to_be_bytes())
             .chain_update(secret.derive("topic/nonce", context).expose());

@@ -12,6 +12,8 @@ mod evm;
 mod hosts;
 mod http;
 mod js_waku;
+#[cfg(doctest)]
+mod manual;
 mod postgres;
 
 use std::{

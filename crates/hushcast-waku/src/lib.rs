@@ -12,6 +12,8 @@ mod clock;
 mod config;
 mod discovery;
 mod filter;
+#[cfg(feature = "rln")]
+mod https;
 mod lightpush;
 mod message;
 mod metadata;
@@ -34,6 +36,9 @@ pub use discovery::{
     Preset, PresetError,
 };
 pub use filter::{Filter, FilterClientConfig, FilterError, FilterServerConfig, FilterTopic};
+#[cfg(feature = "rln")]
+#[doc(hidden)]
+pub use https::http_client;
 pub use hushcast_net::{
     AddressError, Certificate, CertificateError, InvalidKey, Limits, Multiaddr, NodeKey, PeerId, Quota, StreamError,
     multiaddr,
@@ -47,22 +52,16 @@ pub use rln::{
     Contract, Credential, InvalidRlnSetting, KeystoreError, MessageIds, ProofFault, Registration, Rln, RlnConfig,
     RlnError, RlnGroup, RlnNetwork, RlnStatus, RpcUrl, Spender,
 };
-pub use sharding::{InvalidContentTopic, auto_shard};
+pub use sharding::{InvalidContentTopic, MAX_SHARDS, auto_shard};
 pub use store::{
     ArchiveError, InvalidRetention, InvalidStoreUrl, Retention, StoreConfig, StoreEntry, StoreError, StorePage,
     StoreQuery, StoreUrl, SyncConfig,
 };
 pub use subscription::{Delivery, Subscription};
 
-use std::sync::{
-    Mutex, MutexGuard, PoisonError,
-    atomic::{AtomicU64, Ordering},
-};
+use std::sync::atomic::{AtomicU64, Ordering};
 
-/// Locks state that every update leaves consistent, so that poisoning means nothing.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
+use hushcast_net::lock;
 
 /// Requests must carry an id, although each has a stream to itself.
 fn request_id() -> String {

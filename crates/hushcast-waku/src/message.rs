@@ -80,7 +80,7 @@ impl MessageHash {
 
 impl fmt::Display for MessageHash {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.iter().try_for_each(|byte| write!(f, "{byte:02x}"))
+        data_encoding::HEXLOWER.encode_write(&self.0, f)
     }
 }
 

@@ -2,8 +2,8 @@
 
 use sha2::{Digest, Sha256};
 
-/// Shards of a cluster are numbered below this.
-pub(crate) const MAX_SHARDS: u16 = 1024;
+/// The most shards that a cluster can have.
+pub const MAX_SHARDS: u16 = 1024;
 
 /// The content topic does not have the form that autosharding needs.
 #[derive(Debug, thiserror::Error)]

@@ -5,6 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use data_encoding::HEXLOWER;
 use hushcast_proto::Timestamp;
 use rand::distr::{Alphanumeric, SampleString};
 use serde::{Deserialize, Serialize};
@@ -109,7 +110,7 @@ fn hash(token: &str) -> TokenHash {
 }
 
 fn id_of(hash: &TokenHash) -> String {
-    hash[..6].iter().map(|byte| format!("{byte:02x}")).collect()
+    HEXLOWER.encode(&hash[..6])
 }
 
 impl Home {

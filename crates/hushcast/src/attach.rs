@@ -182,6 +182,10 @@ impl Attachment {
         }
     }
 
+    pub(crate) fn is_serving(&self) -> Result<bool, Error> {
+        Ok(self.options.serve.is_some() || self.directory.as_ref().map_or(Ok(false), Directory::is_claimed)?)
+    }
+
     /// The host, if it is in this process.
     pub(crate) async fn local(&self) -> Option<Calls> {
         match &*self.holder.lock().await {

@@ -6,6 +6,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsE
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use data_encoding::HEXLOWER;
 use sha2::{Digest, Sha256};
 
 use crate::Error;
@@ -107,8 +108,7 @@ impl Directory {
     /// The listener holds this itself, so that it lasts while the home changes hands.
     pub(crate) fn try_consume(&self, channel: &str, consumer: &str) -> Result<Option<Lock>, Error> {
         let hash = Sha256::new().chain_update(channel).chain_update([0]).chain_update(consumer).finalize();
-        let name: String = hash[..16].iter().map(|byte| format!("{byte:02x}")).collect();
-        self.try_lock(&name, File::try_lock)
+        self.try_lock(&HEXLOWER.encode(&hash[..16]), File::try_lock)
     }
 
     fn try_lock(&self, name: &str, lock: fn(&File) -> Result<(), TryLockError>) -> Result<Option<Lock>, Error> {

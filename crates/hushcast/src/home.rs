@@ -176,6 +176,11 @@ impl Home {
         reply!(self.call(Request::Status).await?, Status).map(|status| *status)
     }
 
+    /// Whether this process or another runs the home with [`Options::serve`], as `hushcast up` does.
+    pub fn is_serving(&self) -> Result<bool, Error> {
+        self.0.attachment.is_serving()
+    }
+
     /// Measures the peers' clocks, the mesh and each store. It takes a second or two, and publishes a
     /// few messages of random bytes.
     pub async fn diagnose(&self) -> Result<Diagnosis, Error> {

@@ -36,6 +36,7 @@ mod trees;
 pub use access::{Grant, Grants, Scope, Token};
 pub use backup::restore;
 pub use browse::{Bookmark, Start};
+pub use carrier::system_time;
 pub use crowd::Crowd;
 pub use discovery::Discovery;
 pub use doctor::{Diagnosis, Pruning, StoreReport};
@@ -59,9 +60,4 @@ pub use rln::{RlnOptions, RlnReport};
 pub use status::{PeerStatus, Status};
 pub use trees::{TreePlace, TreesStatus};
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
-/// Locks state that every update leaves consistent, so that poisoning means nothing.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
+use hushcast_net::lock;

@@ -1,6 +1,7 @@
 //! The local socket, by which other processes reach the one that holds the home.
 //!
-//! A connection carries one request at a time, so hanging up is how a client cancels.
+//! A connection carries one request at a time, so hanging up is how a client cancels. First each end
+//! names its version.
 
 use std::fs::{self, Permissions};
 use std::io;
@@ -9,7 +10,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::{SinkExt, StreamExt};
+use futures::{FutureExt, SinkExt, StreamExt};
+use hushcast_net::{FileShare, Lobby, Seat};
 use serde::Serialize;
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::watch;
@@ -23,6 +25,9 @@ use crate::host::Calls;
 use crate::request::{Answer, Request, RequestId};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
+const LONGEST_GREETING: usize = 256;
+/// Connections that have not greeted yet. A client that loses its place connects again.
+const MOST_STRANGERS: usize = 512;
 const LONGEST_FRAME: usize = 256 << 20;
 /// The kernel's limit on the path of a socket is near 104 bytes.
 const LONGEST_PATH: usize = 100;
@@ -32,7 +37,15 @@ const LAST_ANSWERS: Duration = Duration::from_secs(1);
 type Frames = Framed<UnixStream, LengthDelimitedCodec>;
 
 fn frames(stream: UnixStream) -> Frames {
-    LengthDelimitedCodec::builder().max_frame_length(LONGEST_FRAME).new_framed(stream)
+    LengthDelimitedCodec::builder().max_frame_length(LONGEST_GREETING).new_framed(stream)
+}
+
+/// Returns the other end's version.
+async fn greet(frames: &mut Frames) -> Option<String> {
+    write(frames, &VERSION).await.ok()?;
+    let greeting = frames.next().await?.ok()?;
+    frames.codec_mut().set_max_frame_length(LONGEST_FRAME);
+    Some(postcard::from_bytes(&greeting).unwrap_or("of an unknown version").into())
 }
 
 async fn write(frames: &mut Frames, value: &impl Serialize) -> io::Result<()> {
@@ -72,14 +85,15 @@ impl Server {
     pub(crate) async fn run(self, calls: Calls) {
         let (stop, stopped) = watch::channel(());
         let mut connections = JoinSet::new();
+        let lobby = Lobby::new(FileShare::Lobby.at_most(MOST_STRANGERS));
         let own = fs::metadata(&self.path).map_or(self.owner, |metadata| metadata.uid());
         loop {
             tokio::select! {
                 () = calls.closed() => break,
                 Some(_) = connections.join_next() => {}
-                accepted = self.listener.accept() => match accepted {
+                accepted = lobby.room().then(|()| self.listener.accept()) => match accepted {
                     Ok((stream, _)) if stream.peer_cred().is_ok_and(|peer| [0, own, self.owner].contains(&peer.uid())) => {
-                        connections.spawn(serve(frames(stream), calls.clone(), stopped.clone()));
+                        connections.spawn(lobby.host(None, |seat| serve(frames(stream), seat, calls.clone(), stopped.clone())));
                     }
                     Ok(_) => {}
                     // Out of file descriptors, most likely.
@@ -93,8 +107,12 @@ impl Server {
     }
 }
 
-async fn serve(mut frames: Frames, calls: Calls, mut stopped: watch::Receiver<()>) -> Option<()> {
-    write(&mut frames, &VERSION).await.ok()?;
+async fn serve(mut frames: Frames, seat: Seat, calls: Calls, mut stopped: watch::Receiver<()>) -> Option<()> {
+    tokio::select! {
+        version = greet(&mut frames) => version.filter(|version| version == VERSION)?,
+        _ = stopped.changed() => return None,
+    };
+    drop(seat);
     loop {
         let frame = tokio::select! {
             frame = frames.next() => frame?.ok()?,
@@ -122,10 +140,10 @@ impl Connection {
             }
             Err(_) => return Ok(None),
         };
-        let Some(Ok(greeting)) = frames.next().await else { return Ok(None) };
-        match postcard::from_bytes(&greeting).unwrap_or("of an unknown version") {
-            VERSION => Ok(Some(Self(frames))),
-            other => Err(Error::OtherVersion(other.into())),
+        match greet(&mut frames).await {
+            None => Ok(None),
+            Some(version) if version == VERSION => Ok(Some(Self(frames))),
+            Some(other) => Err(Error::OtherVersion(other)),
         }
     }
 

@@ -10,9 +10,6 @@ use crate::output::{ago, note, rfc3339};
 use crate::session::Session;
 
 #[derive(Args)]
-#[command(
-    after_help = "Alerts come from Alertmanager's and Grafana's webhooks. One that is not repeated for 7 days is dropped."
-)]
 pub struct Alerts {
     /// The channel
     name: String,

@@ -9,7 +9,6 @@ use crate::failure::Outcome;
 use crate::session::Session;
 
 #[derive(Args)]
-#[command(after_help = "The file holds the home's keys and its inbox, unencrypted. Only its owner can read it.")]
 pub struct Backup {
     /// The file to make
     file: PathBuf,

@@ -128,9 +128,6 @@ impl TryFrom<Settings> for Change {
 }
 
 #[derive(Args)]
-#[command(
-    after_help = "Examples:\n  hushcast new ops\n  hushcast new ops/critical\n  hushcast new direct --kind pair --as laptop\n  hushcast new news --kind feed\n  hushcast new myapp --kind topic --topic /myapp/1/alerts/critical --schema alert.json"
-)]
 pub struct New {
     /// Its name; GROUP/NAME adds a channel to a group
     name: String,
@@ -180,9 +177,6 @@ pub async fn new(session: &mut Session, args: New) -> Outcome {
 }
 
 #[derive(Args)]
-#[command(
-    after_help = "Examples:\n  hushcast set ops --expect-every 5m\n  hushcast set ops --expect-every 25h --member backup --expect messages\n  hushcast set ops --buckets 4"
-)]
 pub struct Set {
     /// The channel
     name: String,

@@ -16,9 +16,6 @@ use crate::session::Session;
 const CLOCK_TOLERANCE: u64 = 10_000;
 
 #[derive(Args)]
-#[command(
-    after_help = "It publishes a few messages of random bytes, to see whether each store keeps them.\n\nExample:\n  hushcast doctor --need-history 3d"
-)]
 pub struct Doctor {
     /// Fail unless some store's history goes back this far
     #[arg(long, value_name = "DURATION", value_parser = duration)]

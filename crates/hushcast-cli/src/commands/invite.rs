@@ -28,9 +28,6 @@ enum RoleArg {
 }
 
 #[derive(Args)]
-#[command(
-    after_help = "Whoever has the code can join, so pass it on as you would a password.\n\nExamples:\n  hushcast invite ops --as web1\n  hushcast invite ops --uses 40 --expires 1h"
-)]
 pub struct Invite {
     /// The channel
     name: String,
@@ -63,7 +60,7 @@ pub async fn invite(session: &mut Session, args: Invite) -> Outcome {
         note(
             "this invite holds no address, so only a home that already has a peer can use it; run `hushcast up` or `hushcast peers add` first",
         );
-    } else if invite.feed().is_none() && !home.status().await?.serving {
+    } else if invite.feed().is_none() && !home.is_serving()? {
         note("a join is answered while this home runs: `hushcast up`, or any of `listen`, `members` and `flush`");
     }
     if let Some(terms) = invite.rendezvous().rln.filter(|_| invite.feed().is_none()) {
@@ -121,7 +118,6 @@ pub async fn invites(session: &mut Session, args: Invites) -> Outcome {
 }
 
 #[derive(Args)]
-#[command(after_help = "Examples:\n  hushcast join hush1...\n  hushcast join - --as \"$(hostname)\" < invite.txt")]
 pub struct Join {
     /// The invite's code, in one piece or several; `-` reads it from standard input
     #[arg(required = true)]

@@ -2,6 +2,7 @@ pub mod alerts;
 pub mod backup;
 pub mod channel;
 pub mod doctor;
+pub mod generate;
 pub mod invite;
 pub mod peers;
 pub mod privacy;

@@ -138,6 +138,7 @@ pub async fn status(session: &mut Session, args: Status) -> Outcome {
         format!("home      {}, fingerprint {}", session.folder()?.display(), status.fingerprint),
         format!("node      {up}, cluster {}, {connected} of {} peers connected", status.cluster, status.peers.len()),
     ];
+    lines.extend(status.addresses.iter().map(|address| format!("address   {address}")));
     lines.extend(status.rln.iter().flat_map(rln::lines));
     let unreadable = status.rln.as_ref().and_then(|rln| rln.unreadable.as_ref());
     let unreadable = unreadable.filter(|&trouble| Some(trouble) != status.obstacle.as_ref());

@@ -1,7 +1,7 @@
 //! `rln`, and RLN in the words of `status` and `doctor`.
 
 use std::fs::File;
-use std::io::{self, IsTerminal, Read};
+use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -14,14 +14,11 @@ use zeroize::Zeroizing;
 use crate::failure::{Failure, Outcome};
 use crate::output::{note, plural, printable, rfc3339, rough};
 use crate::session::Session;
+use crate::text::read_bytes;
 
 const PASSWORD_VARIABLE: &str = "HUSHCAST_RLN_PASSWORD";
-/// Room for hundreds of credentials.
-const LARGEST_FILE: u64 = 1 << 20;
 
 #[derive(Args)]
-#[command(after_help = "Examples:\n  hushcast rln new --limit 100 >> members.txt\n  \
-                        hushcast up --rln-members members.txt --rln-epoch 10m\n  hushcast rln import rlnKeystore.json")]
 pub struct Rln {
     #[command(subcommand)]
     action: Option<Action>,
@@ -128,7 +125,7 @@ impl Import {
             (Some(file), _) => read(file)?,
             (None, Ok(password)) => return Ok(password.into()),
             _ if io::stdin().is_terminal() => return Ok(rpassword::prompt_password("Password: ")?.into()),
-            _ => read_from(io::stdin())?,
+            _ => read_bytes(io::stdin())?,
         };
         let text = str::from_utf8(&bytes).map_err(|_| Failure::other("the password is not UTF-8; save it as UTF-8"))?;
         Ok(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned().into())
@@ -136,16 +133,8 @@ impl Import {
 }
 
 fn read(file: &Path) -> Outcome<Zeroizing<Vec<u8>>> {
-    let bytes = File::open(file).and_then(read_from);
+    let bytes = File::open(file).and_then(read_bytes);
     bytes.map_err(|error| Failure::other(format!("cannot read {}: {error}", file.display())))
-}
-
-fn read_from(source: impl Read) -> io::Result<Zeroizing<Vec<u8>>> {
-    let mut bytes = Zeroizing::new(Vec::with_capacity(1024));
-    match source.take(LARGEST_FILE + 1).read_to_end(&mut bytes)? as u64 {
-        ..=LARGEST_FILE => Ok(bytes),
-        _ => Err(io::Error::other("it is over 1 MiB, which no keystore or password is")),
-    }
 }
 
 pub fn report_json(report: &RlnReport) -> Value {

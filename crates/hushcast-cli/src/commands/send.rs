@@ -30,9 +30,6 @@ enum Wait {
 }
 
 #[derive(Args)]
-#[command(
-    after_help = "Examples:\n  hushcast send ops \"disk full\" --severity critical\n  hushcast send ops \"backup failed\" --id backup --id-ttl 12h\n  hushcast send ops --title \"nightly report\" < report.txt\n  journalctl -f -p err | hushcast send ops --lines"
-)]
 pub struct Send {
     /// The channel
     name: String,
@@ -167,18 +164,22 @@ impl Sender<'_> {
     async fn send(&mut self, template: &Content, payloads: Vec<Vec<u8>>, lines: bool) -> Outcome {
         let first = self.read + 1;
         self.read += payloads.len();
-        let wanted =
-            (first..).zip(payloads).filter(|(_, payload)| !(self.skips_blank && payload.trim_ascii().is_empty()));
-        let (numbers, contents): (Vec<_>, Vec<_>) =
-            wanted.map(|(number, payload)| (number, Content { payload, ..template.clone() })).unzip();
-        // Only a schema can refuse one line of many.
-        let copy = if self.skips_blank { contents.clone() } else { Vec::new() };
-        match self.commit(contents).await {
-            Err(error @ hushcast::Error::Channel(ChannelError::Rejected { index, .. })) if lines => {
-                self.commit(copy.into_iter().take(index).collect()).await?;
-                Err(Failure::new(error.kind(), format!("line {}: {error}", numbers[index])))
+        let mut numbered: Vec<_> = (first..).zip(payloads).collect();
+        let mut refusal = Ok(());
+        loop {
+            numbered.retain(|(_, payload)| !(self.skips_blank && payload.trim_ascii().is_empty()));
+            let contents = numbered.iter().map(|(_, payload)| Content { payload: payload.clone(), ..template.clone() });
+            // Only a schema can refuse one line of many, and it may have come since the command began.
+            match self.commit(contents.collect()).await {
+                Err(hushcast::Error::Channel(ChannelError::Rejected { .. })) if lines && !self.skips_blank => {
+                    self.skips_blank = true;
+                }
+                Err(error @ hushcast::Error::Channel(ChannelError::Rejected { index, .. })) if lines => {
+                    refusal = Err(Failure::new(error.kind(), format!("line {}: {error}", numbered[index].0)));
+                    numbered.truncate(index);
+                }
+                result => return result.map_err(Failure::from).and(refusal),
             }
-            result => Ok(result?),
         }
     }
 

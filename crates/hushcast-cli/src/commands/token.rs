@@ -12,9 +12,6 @@ use crate::output::{note, rfc3339};
 use crate::session::Session;
 
 #[derive(Args)]
-#[command(
-    after_help = "Examples:\n  hushcast token new --channel ops --write --label alertmanager\n  hushcast token new --read --label phone\n  hushcast token revoke 3fa81c09d27e"
-)]
 pub struct Token {
     #[command(subcommand)]
     action: Option<Action>,

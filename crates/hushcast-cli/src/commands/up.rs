@@ -17,9 +17,9 @@ pub async fn run(session: &mut Session, given: NodeOptions) -> Outcome {
     let stop = signals::stop_requested()?;
     allow_many_connections();
     let home = session.open(options.for_up()?).await?;
-    let (listener, url) = http::bind(options.http.unwrap_or(http::DEFAULT_ADDRESS), "--http").await?;
-    let rest = OptionFuture::from(options.waku_rest.map(|address| http::bind(address, "--waku-rest")));
-    let (rest, rest_url) = rest.await.transpose()?.unzip();
+    let (listener, url) = http::bind(options.http.unwrap_or(http::DEFAULT_ADDRESS), "--http")?;
+    let rest = options.waku_rest.map(|address| http::bind(address, "--waku-rest"));
+    let (rest, rest_url) = rest.transpose()?.unzip();
     if options.waku_rest.is_some_and(|address| !address.ip().is_loopback()) {
         tracing::warn!("--waku-rest has no authentication: whoever reaches it can publish, and make this node dial");
     }
@@ -58,7 +58,10 @@ pub async fn run(session: &mut Session, given: NodeOptions) -> Outcome {
 /// The usual soft limit of 1,024 open files is below the limit on connections.
 fn allow_many_connections() {
     let limit = getrlimit(Resource::Nofile);
-    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }) {
+    let raise_to = |current| setrlimit(Resource::Nofile, Rlimit { current, ..limit });
+    // macOS may report no maximum, and yet refuse more than its `OPEN_MAX`.
+    let fallback = limit.current.map(|current| current.max(10_240));
+    if let Err(error) = raise_to(limit.maximum).or_else(|_| raise_to(fallback)) {
         tracing::debug!(%error, "cannot raise the limit on open files");
     }
 }

@@ -13,9 +13,6 @@ use crate::output::plural;
 use crate::session::{Session, obstacle};
 
 #[derive(Args)]
-#[command(
-    after_help = "Those who follow NAME with --depth 1 or more then read the other feed through it.\n\nExamples:\n  hushcast vouch news hush1...\n  hushcast vouch news hush1... --withdraw\n  hushcast vouch news"
-)]
 pub struct Vouch {
     /// The feed that vouches
     name: String,
@@ -36,7 +33,7 @@ pub async fn vouch(session: &mut Session, args: Vouch) -> Outcome {
     let key: StreamKey = super::invite::read_code(&args.code)?.parse().map_err(hushcast::Error::from)?;
     let home = session.current_home().await?;
     home.vouch(&args.name, key, !args.withdraw).await?;
-    if !home.status().await?.serving && !matches!(timeout(args.timeout, home.flush()).await, Ok(Ok(()))) {
+    if !home.is_serving()? && !matches!(timeout(args.timeout, home.flush()).await, Ok(Ok(()))) {
         let cause = obstacle(&home).await;
         return Err(Failure::unfinished(format!(
             "saved, but not posted: {cause}. It goes out with the next `up` or `flush`"

@@ -47,9 +47,6 @@ const STUCK: Duration = Duration::from_secs(60);
 const SILENT_INPUT: Duration = Duration::from_secs(1);
 
 #[derive(Args)]
-#[command(
-    after_help = "Examples:\n  hushcast demo\n  hushcast demo \"first line\" \"second line\"\n  hushcast demo < /var/log/dpkg.log"
-)]
 pub struct Demo {
     /// The lines to send [default: standard input, or a few samples]
     lines: Vec<OsString>,

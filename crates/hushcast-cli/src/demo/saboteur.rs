@@ -1,9 +1,10 @@
 //! Two real relays with a bad link between them.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use hushcast::{DEFAULT_CLUSTER, DEFAULT_SHARD_COUNT, Multiaddr};
+use hushcast_net::lock;
 use hushcast_waku::{Config, Delivery, Node, Received, Subscription, WakuMessage};
 use rand::seq::SliceRandom;
 use tokio::task::JoinSet;
@@ -61,12 +62,12 @@ impl Saboteur {
     }
 
     pub fn begin(&self) {
-        self.record.lock().unwrap_or_else(PoisonError::into_inner).at_work = true;
+        lock(&self.record).at_work = true;
     }
 
     /// What went from the first relay toward the second since `begin`.
     pub fn seen(&self) -> Vec<(WakuMessage, Fate)> {
-        self.record.lock().unwrap_or_else(PoisonError::into_inner).seen.clone()
+        lock(&self.record).seen.clone()
     }
 }
 
@@ -93,9 +94,7 @@ async fn link(mut from: Subscription, to: Node, record: Option<Arc<Mutex<Record>
         let Received { shard: Some(shard), message: message @ WakuMessage { meta: None, .. }, .. } = &*received else {
             continue;
         };
-        let fate = record
-            .as_ref()
-            .map_or(Fate::Passed, |record| record.lock().unwrap_or_else(PoisonError::into_inner).judge(message));
+        let fate = record.as_ref().map_or(Fate::Passed, |record| lock(record).judge(message));
         let delays: &[Duration] = match fate {
             Fate::Passed => &[Duration::ZERO],
             Fate::Dropped => &[],

@@ -6,8 +6,9 @@ use axum::Json;
 use axum::body::Body;
 use axum::extract::{Path, State};
 use data_encoding::HEXLOWER;
-use hushcast::{Alert, Content, Severity, Timestamp, limits};
-use serde::Deserialize;
+use hushcast::{Alert, Content, Severity, Timestamp, limits, system_time};
+use serde::de::{Error, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
@@ -18,10 +19,12 @@ use super::access::Caller;
 use super::body::{parse, text};
 use super::problem::{Answer, Problem};
 use super::{App, channel_of};
-use crate::output::{now, plural};
+use crate::output::plural;
 
 /// Room for a group of about 200,000 alerts.
 const LONGEST_BODY: usize = 128 << 20;
+/// An alert can be as short as `{}`, and each costs time and disk.
+const MOST_ALERTS: usize = 500_000;
 const LONGEST_TEXT: usize = 64 << 10;
 /// Reports in one commit, so that a huge group holds nobody else up.
 const REPORTS_AT_ONCE: usize = 256;
@@ -32,7 +35,7 @@ type Pairs<'a> = BTreeMap<String, &'a RawValue>;
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Notification<'a> {
-    #[serde(borrow)]
+    #[serde(borrow, deserialize_with = "at_most")]
     alerts: Vec<&'a RawValue>,
     status: Option<String>,
     group_key: Option<String>,
@@ -40,6 +43,25 @@ struct Notification<'a> {
     #[serde(rename = "externalURL")]
     external_url: Option<String>,
     truncated_alerts: Option<u64>,
+}
+
+fn at_most<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<&'de RawValue>, D::Error> {
+    struct Alerts;
+    impl<'de> Visitor<'de> for Alerts {
+        type Value = Vec<&'de RawValue>;
+
+        fn expecting(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+            f.write_str("a list of alerts")
+        }
+
+        fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Self::Value, A::Error> {
+            let alerts = std::iter::from_fn(|| list.next_element().transpose()).take(MOST_ALERTS + 1);
+            let alerts = Some(alerts.collect::<Result<Vec<_>, _>>()?).filter(|alerts| alerts.len() <= MOST_ALERTS);
+            alerts
+                .ok_or_else(|| Error::custom(format!("it has over {MOST_ALERTS} alerts; set the sender's max_alerts")))
+        }
+    }
+    deserializer.deserialize_seq(Alerts)
 }
 
 #[derive(Deserialize)]
@@ -75,7 +97,7 @@ pub(super) async fn receive(
         labels: strings(group_labels),
         left_out: truncated_alerts.unwrap_or(0),
         gravest: None,
-        began: now(),
+        began: system_time(),
     };
     let earlier = api.home.alert(&channel, &group.fingerprint).await?;
 
@@ -83,7 +105,7 @@ pub(super) async fn receive(
     let (mut reports, mut problem) = (Vec::new(), None);
     for (number, listed) in (1..).zip(&alerts) {
         let listed = serde_json::from_str(listed.get()).map_err(|error| error.to_string());
-        match listed.and_then(|listed| report(listed, status.as_deref(), &group.source, now())) {
+        match listed.and_then(|listed| report(listed, status.as_deref(), &group.source, system_time())) {
             Ok(report) => {
                 group.gravest = group.gravest.max(Some(report.severity));
                 group.began = report.alert.iter().fold(group.began, |began, alert| began.min(alert.starts));
@@ -97,7 +119,7 @@ pub(super) async fn receive(
             api.home.send_all(&channel, std::mem::take(&mut reports)).await?;
         }
     }
-    reports.extend(group.cut_off(earlier.map(|firing| firing.since), now()));
+    reports.extend(group.cut_off(earlier.map(|firing| firing.since), system_time()));
     api.home.send_all(&channel, reports).await?;
     problem.map_or_else(|| Ok(Json(json!({ "channel": channel, "alerts": alerts.len() }))), Err)
 }

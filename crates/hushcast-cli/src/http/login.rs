@@ -1,6 +1,6 @@
 //! The one-time link to the web inbox, which a browser trades for a token.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use axum::Json;
@@ -8,6 +8,7 @@ use axum::body::Body;
 use axum::extract::State;
 use axum::http::StatusCode;
 use hushcast::Scope;
+use hushcast_net::lock;
 use rand::distr::{Alphanumeric, SampleString};
 use serde::Deserialize;
 use serde_json::Value;
@@ -29,12 +30,12 @@ pub(super) struct Login(Mutex<Option<(Zeroizing<String>, Instant)>>);
 impl Login {
     pub(super) fn offer(&self) -> Zeroizing<String> {
         let code = Zeroizing::new(Alphanumeric.sample_string(&mut rand::rng(), 24));
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Some((code.clone(), Instant::now()));
+        *lock(&self.0) = Some((code.clone(), Instant::now()));
         code
     }
 
     fn redeem(&self, given: &str) -> bool {
-        let mut offer = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut offer = lock(&self.0);
         let taken = offer.take_if(|(code, _)| code.as_bytes().ct_eq(given.as_bytes()).into());
         taken.is_some_and(|(_, offered)| offered.elapsed() < LINK_LIFETIME)
     }

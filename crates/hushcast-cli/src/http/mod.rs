@@ -23,7 +23,7 @@ use axum::{Json, Router};
 use hushcast::{Grants, Home};
 use hushcast_waku::Node;
 use serde_json::json;
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpSocket};
 
 use self::access::Caller;
 use self::body::Budget;
@@ -32,10 +32,12 @@ use self::problem::{Answer, Problem};
 use crate::failure::{Failure, Outcome};
 
 pub const DEFAULT_ADDRESS: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 8787);
+/// A client that finds the usual 128 taken by a burst waits a second before it tries again.
+const BACKLOG: u32 = 1024;
 
 /// Returns the listener and its URL. `option` is how the user chooses the address.
-pub async fn bind(address: SocketAddr, option: &str) -> Outcome<(TcpListener, String)> {
-    let listener = TcpListener::bind(address).await.map_err(|error| match error.kind() {
+pub fn bind(address: SocketAddr, option: &str) -> Outcome<(TcpListener, String)> {
+    let listener = listen(address).map_err(|error| match error.kind() {
         io::ErrorKind::AddrInUse => {
             Failure::other(format!("the HTTP port {address} is taken; free it, or pick another with {option}"))
         }
@@ -43,6 +45,13 @@ pub async fn bind(address: SocketAddr, option: &str) -> Outcome<(TcpListener, St
     })?;
     let url = format!("http://{}", listener.local_addr()?);
     Ok((listener, url))
+}
+
+fn listen(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    socket.listen(BACKLOG)
 }
 
 /// Where a slash cannot stand, `GROUP/NAME` is written `GROUP__NAME`. No name has two underscores in a row or begins with one.

@@ -1,77 +1,87 @@
 //! Connections: how many, for how long, and what every request and response goes through.
 
-use std::collections::VecDeque;
 use std::convert::Infallible;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use axum::Router;
 use axum::body::Body;
-use axum::http::{HeaderValue, Request, header};
+use axum::http::{HeaderValue, Request, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use futures::FutureExt;
+use hushcast_net::{FileShare, Lobby, Seat};
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::task::{AbortHandle, JoinSet};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tower_service::Service;
 
+use super::problem::Problem;
 use super::{Api, access};
 
-const MOST_CONNECTIONS: usize = 8192;
-/// Of connections that have shown no token. One more closes the oldest, so that they cannot keep others out.
+/// Connections that have shown a token. Further ones are served too, but stay among the strangers.
+const MOST_CLIENTS: usize = 8192;
 const MOST_STRANGERS: usize = 512;
 /// For a request's head, and between two requests. Longer than Go's clients keep an idle connection.
 const IDLE: Duration = Duration::from_secs(120);
 const LONGEST_HEAD: usize = 64 << 10;
-/// After a failure to accept, as for want of file descriptors.
-const PAUSE: Duration = Duration::from_millis(100);
 
-pub(super) async fn serve(listener: TcpListener, api: Arc<Api>, routes: Router) {
-    let mut connections = JoinSet::new();
-    let mut strangers: VecDeque<(AbortHandle, Arc<AtomicBool>)> = VecDeque::new();
-    loop {
-        let accepted = tokio::select! {
-            accepted = listener.accept(), if connections.len() < MOST_CONNECTIONS => accepted,
-            Some(_) = connections.join_next() => continue,
-        };
-        let Ok((socket, _)) = accepted.inspect_err(|error| tracing::debug!(%error, "cannot accept")) else {
-            tokio::time::sleep(PAUSE).await;
-            continue;
-        };
-        if strangers.len() == MOST_STRANGERS {
-            strangers.retain(|(task, known)| !task.is_finished() && !known.load(Ordering::Relaxed));
+/// A connection's place among the clients. A WebSocket outlives its request, and has to take this along.
+#[derive(Clone, Default)]
+pub(super) struct Place(Arc<OnceLock<OwnedSemaphorePermit>>);
+
+struct Server {
+    api: Arc<Api>,
+    routes: Router,
+    places: Arc<Semaphore>,
+}
+
+pub(super) async fn serve(listener: TcpListener, api: Arc<Api>, routes: Router) -> Infallible {
+    let places = Arc::new(Semaphore::new(FileShare::Clients.at_most(MOST_CLIENTS)));
+    let server = Arc::new(Server { api, routes, places });
+    let lobby = Lobby::new(FileShare::Lobby.at_most(MOST_STRANGERS));
+    lobby.serve(listener, |socket, seat| server.clone().converse(socket, seat)).await
+}
+
+impl Server {
+    async fn converse(self: Arc<Self>, socket: TcpStream, seat: Seat) {
+        let (server, seat, place) = (&self, &seat, &Place::default());
+        let service = service_fn(|request: Request<Incoming>| async move {
+            server.answer(request.map(Body::new), seat, place).await.map(guarded)
+        });
+        let mut http = http1::Builder::new();
+        http.timer(TokioTimer::new()).header_read_timeout(IDLE).max_buf_size(LONGEST_HEAD);
+        if let Err(error) = http.serve_connection(TokioIo::new(socket), service).with_upgrades().await {
+            tracing::debug!(%error, "an HTTP connection ended");
         }
-        if strangers.len() == MOST_STRANGERS
-            && let Some((oldest, _)) = strangers.pop_front()
+    }
+
+    async fn answer(&self, mut request: Request<Body>, seat: &Seat, place: &Place) -> Result<Response, Infallible> {
+        let admitted = access::admit(&self.api, &mut request);
+        let has_token = matches!(admitted, Ok(true));
+        if has_token
+            && place.0.get().is_none()
+            && let Ok(permit) = self.places.clone().try_acquire_owned()
         {
-            oldest.abort();
+            place.0.get_or_init(|| permit);
+            seat.leave();
         }
-        let known = Arc::new(AtomicBool::new(false));
-        strangers.push_back((connections.spawn(converse(socket, api.clone(), routes.clone(), known.clone())), known));
+        if has_token && place.0.get().is_some() {
+            request.extensions_mut().insert(place.clone());
+        } else {
+            seat.take_turn().await;
+        }
+        match admitted {
+            Ok(_) => self.routes.clone().call(request).await,
+            Err(problem) => Ok(problem.into_response()),
+        }
     }
 }
 
-async fn converse(socket: TcpStream, api: Arc<Api>, routes: Router, known: Arc<AtomicBool>) {
-    let _slower = socket.set_nodelay(true);
-    let service = service_fn(move |request: Request<Incoming>| {
-        let mut request = request.map(Body::new);
-        let response = match access::admit(&api, &mut request) {
-            Ok(has_token) => {
-                known.fetch_or(has_token, Ordering::Relaxed);
-                routes.clone().call(request).left_future()
-            }
-            Err(problem) => std::future::ready(Ok::<_, Infallible>(problem.into_response())).right_future(),
-        };
-        response.map(|response| response.map(guarded))
-    });
-    let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(IDLE).max_buf_size(LONGEST_HEAD);
-    if let Err(error) = http.serve_connection(TokioIo::new(socket), service).with_upgrades().await {
-        tracing::debug!(%error, "an HTTP connection ended");
+impl Place {
+    pub(super) fn none_left() -> Problem {
+        Problem::new(StatusCode::SERVICE_UNAVAILABLE, "too many clients are connected; close some, and try again")
     }
 }
 

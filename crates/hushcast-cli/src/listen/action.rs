@@ -8,7 +8,6 @@ use serde_json::Value;
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 use ureq::http::Uri;
-use ureq::tls::{RootCerts, TlsConfig};
 
 use crate::event::{to_json, to_words};
 use crate::failure::{Failure, Outcome};
@@ -51,23 +50,9 @@ impl Action {
             (Some(line), _) => Target::Command { line, json },
             (None, Some(url)) => {
                 let url = url.parse().ok().filter(|url: &Uri| matches!(url.scheme_str(), Some("http" | "https")));
-                #[allow(deprecated, reason = "the other provider would be a second TLS stack")]
-                let provider = rustls::crypto::ring::default_provider();
-                let config = ureq::Agent::config_builder()
-                    .timeout_global(Some(WEBHOOK_TIMEOUT))
-                    .user_agent(concat!("hushcast/", env!("CARGO_PKG_VERSION")))
-                    // A redirect would turn the POST into a GET, and its success into ours.
-                    .max_redirects(0)
-                    .http_status_as_error(false)
-                    .tls_config(
-                        TlsConfig::builder()
-                            .root_certs(RootCerts::PlatformVerifier)
-                            .unversioned_rustls_crypto_provider(provider.into())
-                            .build(),
-                    );
                 let url =
                     url.ok_or_else(|| Failure::usage("--webhook takes a URL that starts with http:// or https://"))?;
-                Target::Webhook { agent: config.build().into(), url }
+                Target::Webhook { agent: hushcast_waku::http_client(WEBHOOK_TIMEOUT), url }
             }
             (None, None) => return Ok(None),
         };

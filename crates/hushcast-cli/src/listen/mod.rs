@@ -20,18 +20,9 @@ use crate::output::{note, plural, rfc3339, rough};
 use crate::session::Session;
 use crate::signals;
 
-const EXAMPLES: &str = "\
-Into a file or a pipe go only the messages, a line each; gaps and other trouble go to standard error.
-
-Examples:
-  hushcast listen ops
-  hushcast listen ops --once --json
-  hushcast listen ops --consumer pager --min-severity critical --exec 'mail -s \"$HUSHCAST_FROM\" oncall'";
-
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(2);
 
 #[derive(Args)]
-#[command(after_help = EXAMPLES)]
 pub struct Listen {
     /// The channel
     name: String,

@@ -90,11 +90,8 @@ impl<T> Sink<T> {
         if !self.is_holding() {
             return Ok(());
         }
-        let stdout = io::stdout();
-        let mut state = [PollFd::new(&stdout, PollFlags::empty())];
-        rustix::io::retry_on_intr(|| poll(&mut state, Some(&Timespec::default())))?;
-        let closed = state[0].revents().intersects(PollFlags::ERR | PollFlags::HUP);
-        let drained = self.length.saturating_sub(rustix::io::ioctl_fionread(&stdout)?);
+        let (closed, unread) = inspect()?;
+        let drained = unread.map_or(self.drained, |unread| self.length.saturating_sub(unread));
 
         self.drained = drained;
         let now = Instant::now();
@@ -132,4 +129,22 @@ impl<T> Sink<T> {
             }
         }
     }
+}
+
+/// Whether the pipe's reader has gone, and how many bytes it has not read, where that can be known.
+fn inspect() -> io::Result<(bool, Option<u64>)> {
+    let stdout = io::stdout();
+    let is_closed = || {
+        // macOS reports a hang-up only along with some event that was asked for.
+        let mut state = [PollFd::new(&stdout, PollFlags::OUT)];
+        rustix::io::retry_on_intr(|| poll(&mut state, Some(&Timespec::default())))?;
+        io::Result::Ok(state[0].revents().intersects(PollFlags::ERR | PollFlags::HUP))
+    };
+    if cfg!(target_os = "linux") {
+        return Ok((is_closed()?, Some(rustix::io::ioctl_fionread(&stdout)?)));
+    }
+    // On macOS the writing end's FIONREAD is always zero. Its size is right, but only while the reader is there.
+    let size = fstat(&stdout)?.st_size;
+    let closed = is_closed()?;
+    Ok((closed, u64::try_from(size).ok().filter(|_| !closed)))
 }

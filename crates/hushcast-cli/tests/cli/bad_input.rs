@@ -79,6 +79,7 @@ fn a_taken_port() {
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     let http = taken.local_addr().unwrap().to_string();
     second.run(&["up", "--bind", "/ip4/127.0.0.1/tcp/0", "--http", &http]).fails(1, &format!("{http} is taken"));
+    second.run(&["up", "--bind", "/ip4/127.0.0.1/tcp/0", "--http", "8787"]).fails(2, "like 127.0.0.1:8787");
 }
 
 #[test]

@@ -113,7 +113,7 @@ fn flood(up: &Up) -> Runtime {
     runtime
 }
 
-fn peak_mib(up: &Up) -> u64 {
+pub fn peak_mib(up: &Up) -> u64 {
     let status = fs::read_to_string(format!("/proc/{}/status", up.process.child.id())).unwrap();
     let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
     peak.trim().trim_end_matches(" kB").parse::<u64>().unwrap() / 1024

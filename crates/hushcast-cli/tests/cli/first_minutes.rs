@@ -58,6 +58,7 @@ fn up_new_invite_join_send_listen() {
         }
     }
     assert_eq!(web1.ok(&["peers", "--json"]).json()[0]["addrs"][0], up.address);
+    assert!(server.ok(&["status"]).text().contains(&up.address));
 
     let mut http = TcpStream::connect(up.http.trim_start_matches("http://")).unwrap();
     http.write_all(b"GET /health HTTP/1.0\r\n\r\n").unwrap();

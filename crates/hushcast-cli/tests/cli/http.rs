@@ -104,6 +104,7 @@ impl Tour {
     #[track_caller]
     fn check(&self, content: &Value, instance: &Value) {
         let mut schema = content.as_object().unwrap().values().next().unwrap()["schema"].clone();
+        schema["$schema"] = "https://json-schema.org/draft/2020-12/schema".into();
         schema["components"] = self.description["components"].clone();
         let schema: hushcast::Schema = schema.to_string().parse().unwrap();
         assert_eq!(schema.check(instance.to_string().as_bytes()), Ok(()), "{instance}");

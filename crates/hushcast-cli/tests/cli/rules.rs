@@ -1,6 +1,8 @@
 //! `--id`, `--schema`, and files as users save them.
 
 use std::fs;
+use std::io::Write;
+use std::process::Stdio;
 
 use crate::support::*;
 
@@ -43,14 +45,34 @@ fn a_schema_is_checked_by_the_writer_and_again_by_the_reader() {
     assert_eq!((&events[1]["seq"], &events[2]["seq"]), (&2.into(), &3.into()));
     fs::write(&own, "{\"type\": 3}").unwrap();
     owner.run(&["set", "ops", "--schema", &own]).fails(2, "own.json: the schema is unusable");
+    fs::write(&own, r#"{"host": "db1", "used": 91}"#).unwrap();
+    owner.run(&["set", "ops", "--schema", &own]).fails(2, "not a sample message");
     owner.ok(&["set", "ops", "--no-schema"]);
     owner.ok(&["send", "ops", "words"]);
 }
 
 #[test]
-fn lines_from_windows_are_the_same_lines() {
+fn a_schema_that_comes_in_the_middle_of_the_lines_keeps_those_before_the_refused_one() {
     let (home, _up) = Home::serving(&["ops"]);
-    for input in [b"one\nt\xc3\xbc\n".to_vec(), b"\xef\xbb\xbfone\r\nt\xc3\xbc".to_vec(), utf16("one\r\nt\u{fc}\r\n")] {
+    let listener = home.start(&["listen", "ops", "--consumer", "watching"]);
+    let mut send = home.command(&["send", "ops", "--lines"]);
+    let mut sender = send.stdin(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut input = sender.stdin.take().unwrap();
+    input.write_all(b"words\n").unwrap();
+    assert_eq!(listener.try_line().unwrap(), "words");
+
+    fs::write(home.beside("schema.json"), r#"{"type": "number"}"#).unwrap();
+    home.ok(&["set", "ops", "--schema", &home.beside("schema.json")]);
+    input.write_all(b"1\n\n2\nmore words\n3\n").unwrap();
+    Ran::from(sender.wait_with_output().unwrap()).fails(65, "line 5: ").fails(65, "The first 3 lines went");
+    assert_eq!(home.news(), ["words", "1", "2"]);
+}
+
+#[test]
+fn lines_from_windows_or_an_old_mac_are_the_same_lines() {
+    let (home, _up) = Home::serving(&["ops"]);
+    let in_utf8 = ["one\nt\u{fc}\n", "\u{feff}one\r\nt\u{fc}", "one\rt\u{fc}\r"].map(Vec::from);
+    for input in in_utf8.into_iter().chain([utf16("one\r\nt\u{fc}\r\n")]) {
         home.feed(&["send", "ops", "--lines"], &input).ok();
         assert_eq!(home.news(), ["one", "t\u{fc}"]);
     }

@@ -31,7 +31,11 @@ use super::{
     router::{self, Router},
     wants,
 };
-use crate::{Config, limits::Pace, metrics::Metrics};
+use crate::{
+    Config,
+    limits::{Pace, Quiet},
+    metrics::Metrics,
+};
 
 type RouterEvent = THandlerOutEvent<Router>;
 
@@ -56,6 +60,7 @@ struct Member {
     /// Is sent every message, outside the mesh.
     direct: bool,
     pace: Pace,
+    quiet: Quiet,
 }
 
 pub(crate) struct Gossip {
@@ -69,6 +74,8 @@ pub(crate) struct Gossip {
     graylist_threshold: f64,
     /// The router remembers each new message's id for a fixed time, so their rate bounds its memory.
     pace: Pace,
+    /// Keys are free to make, so quiet senders together get only a fifth of that without waiting.
+    quiet_pace: Pace,
     messages_per_peer: u32,
     metrics: Metrics,
 }
@@ -86,6 +93,7 @@ impl Gossip {
             max_message_size: config.max_message_size,
             graylist_threshold: config.thresholds.graylist_threshold,
             pace: Pace::new(rate.total, MESSAGE_BURST),
+            quiet_pace: Pace::new(rate.total / 5, Duration::from_secs(1)),
             messages_per_peer: rate.per_peer,
             metrics,
         })
@@ -142,8 +150,9 @@ impl Gossip {
         let Incoming { connection, topic, data, id, alias } = message;
         // A source that has hung up while its message was checked still has it passed on.
         let source = self.members.get(&connection);
+        let is_quiet = source.is_some_and(|source| source.quiet.allows(data.len())) && self.quiet_pace.try_charge(1);
         if let Some(source) = source
-            && let Some(end) = source.pace.charge(1).max(self.pace.charge(1))
+            && let Some(end) = source.pace.charge(1).max(self.pace.charge(1).filter(|_| !is_quiet))
         {
             self.metrics.slowed_messages.inc();
             source.flow.hold_until(end);
@@ -164,7 +173,7 @@ impl Gossip {
             .collect();
         self.remember(id, data.len());
         let pressure = self.charge(&recipients, &topic, data.len());
-        if let Some(source) = source.filter(|_| !pressure.congested.is_empty()) {
+        if let Some(source) = source.filter(|_| !is_quiet && !pressure.congested.is_empty()) {
             source.pause(async move { pressure.ease().await });
         }
     }
@@ -230,7 +239,8 @@ impl Gossip {
         let flow = Arc::new(Flow::default());
         let topics = BTreeSet::new();
         let pace = Pace::new(self.messages_per_peer, MESSAGE_BURST);
-        let member = Member { peer, alias, endpoint, flow: flow.clone(), topics, direct, pace };
+        let member =
+            Member { peer, alias, endpoint, flow: flow.clone(), topics, direct, pace, quiet: Quiet::default() };
         self.members.insert(connection, member);
         self.aliases.insert(alias, connection);
         Ok(MeteredHandler::new(handler, flow))

@@ -205,8 +205,6 @@ pub(crate) struct Pressure {
     pub(super) recipients: usize,
     /// Set while the node as a whole is ahead of its rate of messages.
     pub(super) not_before: Option<Instant>,
-    /// The message was this node's, and not published for a peer.
-    pub(crate) is_own: bool,
 }
 
 impl Pressure {
@@ -227,12 +225,12 @@ impl Pressure {
 
     /// Between two of this node's own messages, also waits for as long as nobody keeps up, since
     /// then this node is the one that is too fast.
-    pub(crate) async fn ease_for_publisher(&self, next_is_own: bool) {
+    pub(crate) async fn ease_for_publisher(&self, is_own: bool) {
         if let Some(start) = self.not_before {
             sleep_until(start).await;
         }
         self.ease().await;
-        if self.is_own && next_is_own && self.recipients > 0 && self.congested.len() == self.recipients {
+        if is_own && self.recipients > 0 && self.congested.len() == self.recipients {
             let first = select_all(self.congested.iter().map(|flow| flow.relieved().boxed()));
             let _ = timeout(STALL_LIMIT, first).await;
         }
@@ -269,16 +267,13 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn stalled_subscriber_holds_up_only_own_messages_on_its_topic() {
-        for (last_is_own, next_is_own, wait) in
-            [(true, true, PATIENCE + STALL_LIMIT), (false, true, PATIENCE), (true, false, PATIENCE)]
-        {
+        for (is_own, wait) in [(true, PATIENCE + STALL_LIMIT), (false, PATIENCE)] {
             let (pressures, flow) = (Pressures::default(), Arc::new(Flow::default()));
             flow.queue(101, 100);
-            *pressures.of("slow").lock().await =
-                Pressure { congested: vec![flow], recipients: 1, not_before: None, is_own: last_is_own };
+            *pressures.of("slow").lock().await = Pressure { congested: vec![flow], recipients: 1, not_before: None };
             for (topic, wait) in [("other", Duration::ZERO), ("slow", wait)] {
                 let start = Instant::now();
-                pressures.of(topic).lock().await.ease_for_publisher(next_is_own).await;
+                pressures.of(topic).lock().await.ease_for_publisher(is_own).await;
                 assert_eq!(start.elapsed().as_secs(), wait.as_secs());
             }
         }

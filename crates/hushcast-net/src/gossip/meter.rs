@@ -9,7 +9,7 @@ use std::{
     convert::Infallible,
     io,
     pin::Pin,
-    sync::Arc,
+    sync::{Arc, Weak},
     task::{Context, Poll, ready},
     time::Duration,
 };
@@ -23,7 +23,7 @@ use prometheus_client::metrics::counter::Counter;
 use tokio::time::{Sleep, sleep};
 
 use super::Flow;
-use crate::metrics::Metrics;
+use crate::{accepted::Visit, metrics::Metrics};
 
 /// The library's handler goes deaf, silently, at the fifth stream that the peer opens.
 const MAX_INBOUND_STREAMS: u8 = 4;
@@ -119,11 +119,12 @@ impl<H: ConnectionHandler> ConnectionHandler for MeteredHandler<H> {
     }
 }
 
-/// The swarm's totals, over streams of every protocol.
+/// The swarm's totals, and the connection's, over streams of every protocol.
 #[derive(Clone)]
 struct Traffic {
     received: Counter,
     sent: Counter,
+    visit: Weak<Visit>,
 }
 
 pub(crate) struct MeteredMuxer {
@@ -133,8 +134,8 @@ pub(crate) struct MeteredMuxer {
 }
 
 impl MeteredMuxer {
-    pub(crate) fn new(inner: StreamMuxerBox, metrics: &Metrics) -> Self {
-        let traffic = Traffic { received: metrics.received_bytes.clone(), sent: metrics.sent_bytes.clone() };
+    pub(crate) fn new(inner: StreamMuxerBox, metrics: &Metrics, visit: Weak<Visit>) -> Self {
+        let traffic = Traffic { received: metrics.received_bytes.clone(), sent: metrics.sent_bytes.clone(), visit };
         Self { traffic, inner, close_deadline: None }
     }
 }
@@ -191,7 +192,11 @@ impl AsyncRead for MeteredStream {
         }
         let read = ready!(Pin::new(&mut self.inner).poll_read(cx, buf));
         self.read_to_end = matches!(read, Ok(0));
-        Poll::Ready(read.inspect(|&bytes| _ = self.traffic.received.inc_by(bytes as u64)))
+        if let Ok(bytes) = read {
+            self.traffic.received.inc_by(bytes as u64);
+            self.traffic.visit.upgrade().inspect(|visit| visit.read_from_stream(bytes));
+        }
+        Poll::Ready(read)
     }
 }
 

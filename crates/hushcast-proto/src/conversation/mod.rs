@@ -68,6 +68,8 @@ pub(crate) struct Conversation {
     /// The joins applied in this transaction.
     joins: Vec<encore::Join>,
     upkeep_at: u64,
+    /// When that was last done, by the calendar.
+    upkept: Timestamp,
     /// When `poll` next has work. Whoever changes the conversation sets it to zero.
     pub(crate) alarm: Alarm,
     /// It has more to send as soon as the window, or the quota, has room.
@@ -96,6 +98,7 @@ impl Conversation {
             repairs: Repairs::default(),
             joins: Vec::new(),
             upkeep_at: 0,
+            upkept: 0,
             alarm: Alarm(0),
             waits_for_room: false,
             refetch: None,

@@ -24,7 +24,9 @@ impl Conversation {
         if carrier.is_settled() {
             self.forget_spare_keys();
         }
-        let hourly = carrier.is_settled() && self.alarm.is_due(self.upkeep_at, cx.now.steady);
+        // The steady clock stands still while the machine sleeps.
+        let overdue = cx.now.since(self.upkept) > 2 * HOUR;
+        let hourly = carrier.is_settled() && (overdue || self.alarm.is_due(self.upkeep_at, cx.now.steady));
         for id in self.logs.ids() {
             // A member that comes back after any time needs the whole control log.
             if id.channel != CONTROL && (hourly || self.logs.get(&id).is_some_and(|log| log.bytes > limits::LOG_BYTES))
@@ -33,7 +35,7 @@ impl Conversation {
             }
         }
         if hourly {
-            self.upkeep_at = cx.after(HOUR);
+            (self.upkeep_at, self.upkept) = (cx.after(HOUR), cx.now.wall);
             self.alarm.set(self.upkeep_at);
             self.erase_old_secrets(cx)?;
             self.channel_ids().into_iter().for_each(|channel| self.drop_unused_settings(channel));

@@ -1,29 +1,41 @@
 //! Request bodies, and messages as JSON.
 
+use std::{sync::Arc, time::Duration};
+
 use axum::{
-    body::Bytes,
+    body::{Bytes, HttpBody},
     extract::{FromRequest, Request},
     http::header,
 };
 use data_encoding::{BASE64, BASE64_NOPAD};
+use futures::future::OptionFuture;
 use serde::{Deserialize, Deserializer, Serialize, de::DeserializeOwned};
+use tokio::time::timeout;
 
-use super::{Refusal, bad_request};
+use super::{Api, Refusal, bad_request};
 use crate::WakuMessage;
+
+/// Only a few that are larger are read at once.
+const SMALL_BODY: u64 = 64 << 10;
+const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A JSON body. nwaku also takes one that is labelled as plain text.
 pub(super) struct Body<T>(pub T);
 
-impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
+impl<T: DeserializeOwned> FromRequest<Arc<Api>> for Body<T> {
     type Rejection = Refusal;
 
-    async fn from_request(request: Request, state: &S) -> Result<Self, Refusal> {
+    async fn from_request(request: Request, api: &Arc<Api>) -> Result<Self, Refusal> {
         let label = request.headers().get(header::CONTENT_TYPE).and_then(|label| label.to_str().ok());
         let essence = label.and_then(|label| label.split(';').next()).unwrap_or_default().trim().to_lowercase();
         if !["application/json", "text/plain"].contains(&essence.as_str()) {
             return Err(bad_request("Invalid content type: send a body of application/json"));
         }
-        let body = Bytes::from_request(request, state).await.map_err(|error| bad_request(error.body_text()))?;
+        let is_large = request.body().size_hint().upper().is_none_or(|size| size > SMALL_BODY);
+        let _turn = OptionFuture::from(is_large.then(|| api.large_bodies.acquire())).await;
+        let body = timeout(BODY_TIMEOUT, Bytes::from_request(request, api)).await;
+        let body = body.map_err(|_| bad_request("The body did not arrive in time: send it again"))?;
+        let body = body.map_err(|error| bad_request(error.body_text()))?;
         serde_json::from_slice(&body).map(Self).map_err(|error| bad_request(format!("Invalid content body: {error}")))
     }
 }

@@ -8,6 +8,7 @@ mod health;
 mod json;
 mod lightpush;
 mod relay;
+mod server;
 mod services;
 mod store;
 
@@ -19,13 +20,17 @@ use axum::{
     http::{Method, StatusCode},
     middleware,
 };
-use tokio::{net::TcpListener, sync::Mutex};
+use tokio::{
+    net::TcpListener,
+    sync::{Mutex, Semaphore},
+};
 
 use self::cache::Cache;
 use crate::{Filter, Node};
 
 /// Well over the largest message in base64, so that a large one is told its size and the limit.
-const BODY_LIMIT: usize = 8 << 20;
+const LEAST_BODY_LIMIT: usize = 2 << 20;
+const LARGE_BODIES_AT_ONCE: usize = 16;
 
 struct Api {
     node: Node,
@@ -36,6 +41,7 @@ struct Api {
     pushed: Cache,
     /// Locked while a change to the topics is under way.
     filter: Mutex<Filter>,
+    large_bodies: Semaphore,
 }
 
 type Shared = State<Arc<Api>>;
@@ -61,6 +67,7 @@ impl Node {
             relayed: Cache::new(self.subscribe(), self.shards()),
             pushed: Cache::new(pushes, Vec::new()),
             filter: Mutex::new(filter),
+            large_bodies: Semaphore::new(LARGE_BODIES_AT_ONCE),
         });
         let routes = Router::new()
             .merge(if api.own_shards.is_empty() { Router::new() } else { relay::routes() })
@@ -70,11 +77,11 @@ impl Node {
             .merge(admin::routes())
             .merge(health::routes())
             .method_not_allowed_fallback(other_method)
-            .layer(DefaultBodyLimit::max(BODY_LIMIT))
+            .layer(DefaultBodyLimit::max(LEAST_BODY_LIMIT.max(2 * self.relay().max_message_size)))
             .layer(middleware::from_fn(guard::refuse_web_pages))
             .with_state(api.clone());
         tokio::select! {
-            served = axum::serve(listener, routes) => served,
+            never = server::serve(listener, routes) => match never {},
             () = api.relayed.run() => Ok(()),
             () = api.pushed.run() => Ok(()),
         }

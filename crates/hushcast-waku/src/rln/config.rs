@@ -135,7 +135,8 @@ impl RpcUrl {
     }
 
     /// `text` without whatever it repeats of the URL that could be a key.
-    pub fn redact(&self, text: &str) -> String {
+    #[cfg(any(feature = "rln", test))]
+    pub(crate) fn redact(&self, text: &str) -> String {
         let (user, host, tail) = self.parts();
         let parts = [user, tail].into_iter().flat_map(|it| it.split(['/', '?', '#', '=', '&', '@', ':']));
         // A provider repeats a key with its escapes undone.

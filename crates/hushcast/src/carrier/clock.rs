@@ -22,7 +22,8 @@ pub(crate) struct Clock {
     pub(crate) correction: i64,
 }
 
-pub(crate) fn system_time() -> Timestamp {
+/// The system's clock, without the correction that a node takes from its peers.
+pub fn system_time() -> Timestamp {
     SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as i64)
 }
 

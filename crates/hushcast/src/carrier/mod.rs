@@ -28,7 +28,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::Instant;
 
 use self::clock::Clock;
-pub(crate) use self::clock::system_time;
+pub use self::clock::system_time;
 pub(crate) use self::fetch::query;
 use self::light::Light;
 pub(crate) use self::publish::publish;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use hushcast_proto::{Rendezvous, Secret, Topic};
 use hushcast_waku::multiaddr::Protocol;
-use hushcast_waku::{AddressError, Config, Multiaddr, Node, NodeKey, PeerId, Preset, StoreConfig};
+use hushcast_waku::{AddressError, Config, MAX_SHARDS, Multiaddr, Node, NodeKey, PeerId, Preset, StoreConfig};
 use tokio::runtime::Handle;
 
 use super::Carrier;
@@ -20,7 +20,6 @@ const OWN_ADDRESSES: usize = 5;
 /// A joiner names whatever an invite holds, so only a few discovered peers go in one.
 const DISCOVERED_ADDRESSES: usize = 3;
 const MOST_VOLUNTEERED: u32 = 1024;
-const MOST_SHARDS: u16 = 1024;
 
 pub(super) fn peer_of(address: &Multiaddr) -> Option<PeerId> {
     match address.iter().last() {
@@ -173,8 +172,8 @@ impl Carrier {
 
     /// Whether the home is on `network`, or is `empty` and free to move there.
     pub(crate) fn check_network(&self, network: (u16, u16), empty: bool) -> Result<(), Error> {
-        if !(1..=MOST_SHARDS).contains(&network.1) {
-            return Err(ChannelError::Setting(format!("a network has 1 to {MOST_SHARDS} shards")).into());
+        if !(1..=MAX_SHARDS).contains(&network.1) {
+            return Err(ChannelError::Setting(format!("a network has 1 to {MAX_SHARDS} shards")).into());
         }
         let pinned = self.is_serving()
             || self.options.discovery.as_ref().is_some_and(|discovery| discovery.preset.is_some())
@@ -214,6 +213,10 @@ impl Carrier {
         self.remembered.peers.retain(|address| address.parse().ok().as_ref().and_then(peer_of) != Some(id));
         self.node.remove_peer(id);
         Ok(db.remember(&self.remembered)?)
+    }
+
+    pub(crate) fn named_addresses(&self) -> usize {
+        self.remembered.peers.len()
     }
 
     pub(super) fn named_peers(&self) -> BTreeSet<PeerId> {

@@ -11,13 +11,15 @@ const CLOCK_TIMEOUT: Duration = Duration::from_secs(2);
 const CLOCK_INTERVAL: Duration = Duration::from_secs(60);
 
 impl Carrier {
-    /// A machine that wakes from sleep has been away, whatever its connections believe.
-    pub(crate) fn watch_clock(&mut self) {
-        if self.clock.has_jumped() {
+    /// A machine that wakes from sleep has been away, whatever its connections believe. Returns whether it has.
+    pub(crate) fn watch_clock(&mut self) -> bool {
+        let jumped = self.clock.has_jumped();
+        if jumped {
             self.node.correct_clock(0);
             self.timekeepers.clear();
             self.stores.come_back();
         }
+        jumped
     }
 
     /// Returns whether some peer's first answer is still awaited.

@@ -87,6 +87,15 @@ impl Db {
         Ok(position.unwrap_or(0_i64) as u64)
     }
 
+    /// How many consumers a new one joins, or none if it is not new. Those of the HTTP API count apart, so that no
+    /// token can use up the machine's own.
+    pub(crate) fn consumers_beside_new(&self, channel: &str, consumer: &str) -> Stored<usize> {
+        let sql =
+            "SELECT (SELECT count(*) FROM consumers WHERE inbox = id AND (name GLOB 'http:*') = (?2 GLOB 'http:*'))
+            FROM inboxes WHERE channel = ?1 AND NOT EXISTS (SELECT 1 FROM consumers WHERE inbox = id AND name = ?2)";
+        Ok(self.find(sql, [channel, consumer], |row| row.get::<_, u32>(0))?.unwrap_or(0) as usize)
+    }
+
     pub(crate) fn acknowledge(&mut self, channel: &str, consumer: &str, position: u64) -> Stored<()> {
         let inbox = self.inbox(channel)?;
         let sql = "UPDATE consumers SET position = ?3 WHERE inbox = ?1 AND name = ?2 AND position < ?3";

@@ -1,6 +1,7 @@
 //! The process that holds a home: one thread with the engine and the database, a node, and the socket.
 
 mod requests;
+mod room;
 mod waiting;
 mod worker;
 

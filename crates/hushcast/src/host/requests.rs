@@ -67,6 +67,7 @@ impl Worker {
         if let Some(group) = request.decrees_in().filter(|_| self.restored) {
             return Err(ChannelError::Behind(group.into()).into());
         }
+        self.check_room(request)?;
         Ok(match request {
             Request::Create { channel, new } => {
                 if let Some(new) = &new.topic {

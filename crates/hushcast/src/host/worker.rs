@@ -26,6 +26,8 @@ const PARTING: Duration = Duration::from_millis(1500);
 /// And how much longer, where each envelope needs a proof.
 const PROVING: Duration = Duration::from_secs(3);
 const PRUNE_INTERVAL: Duration = Duration::from_secs(3600);
+/// That interval stands still while the machine sleeps. By this time, peers have put a wrong clock right.
+const PRUNE_AFTER_SLEEP: Duration = Duration::from_secs(5);
 /// While only strangers' messages come, and often, they are looked at this far apart: a wake-up costs more than they do.
 const STRANGERS: Duration = Duration::from_millis(10);
 /// After a failed transaction, as on a full disk.
@@ -175,7 +177,9 @@ impl Worker {
     }
 
     fn transact(&mut self, calls: &mut impl Iterator<Item = Call>, news: Vec<News>) -> Stored<()> {
-        self.carrier.watch_clock();
+        if self.carrier.watch_clock() {
+            self.prune_at = self.prune_at.min(Instant::now() + PRUNE_AFTER_SLEEP);
+        }
         self.db.begin(self.carrier.clock.now().wall)?;
         for news in news {
             self.carrier.handle(news, &mut self.engine, &mut self.db)?;

@@ -19,9 +19,6 @@ const ROTATIONS: [Rotation; 4] = [Rotation::Window(Window::HOUR), Rotation::Key,
 const WANTED_CROWD: usize = 10;
 
 #[derive(Args)]
-#[command(
-    after_help = "Examples:\n  hushcast privacy ops\n  hushcast privacy --conversations 5000 --plot tradeoff.svg"
-)]
 pub struct Privacy {
     /// Measure this channel; without one, simulate
     #[arg(conflicts_with_all = ["conversations", "seed", "plot"])]

@@ -1,13 +1,12 @@
 //! An event as ntfy's message object.
 
 use data_encoding::{BASE64, HEXLOWER};
-use hushcast::{Content, Delivery, Event, MessageId, Start, Timestamp};
+use hushcast::{Content, Delivery, Event, MessageId, Start, Timestamp, system_time};
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
 use super::parameters::priority_of;
 use crate::event::{to_json, to_words};
-use crate::output::now;
 
 #[derive(Default, Serialize)]
 pub(super) struct Object {
@@ -36,7 +35,7 @@ impl Object {
     /// `open` or `keepalive`.
     pub(super) fn signal(event: &'static str, topic: &str) -> Self {
         let id = HEXLOWER.encode(&rand::random::<[u8; 6]>());
-        Self { id, time: now() / 1000, event, topic: topic.into(), ..Self::default() }
+        Self { id, time: system_time() / 1000, event, topic: topic.into(), ..Self::default() }
     }
 
     pub(super) fn message(topic: &str, id: MessageId, time: Timestamp, content: Content) -> Self {

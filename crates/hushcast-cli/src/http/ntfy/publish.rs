@@ -3,7 +3,7 @@
 use axum::Json;
 use axum::extract::Request;
 use axum::response::IntoResponse;
-use hushcast::{Content, limits};
+use hushcast::{Content, limits, system_time};
 use serde::Deserialize;
 
 use super::object::Object;
@@ -12,7 +12,6 @@ use crate::commands::send::DEFAULT_ID_TTL;
 use crate::http::access::Caller;
 use crate::http::problem::{Answer, Problem};
 use crate::http::{Api, channel_of};
-use crate::output::now;
 
 /// What hushcast does not do, and could not leave undone without misleading the sender.
 const LEFT_OUT: [(&[&str], &str); 5] = [
@@ -104,5 +103,5 @@ async fn send(
         Some(id) => api.home.send_once(&channel, &id, DEFAULT_ID_TTL, content.clone()).await?.receipt,
         None => api.home.send(&channel, content.clone()).await?,
     };
-    Ok(Json(Object::message(topic, receipt.id, now(), content)).into_response())
+    Ok(Json(Object::message(topic, receipt.id, system_time(), content)).into_response())
 }

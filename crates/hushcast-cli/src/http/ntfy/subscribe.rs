@@ -6,7 +6,7 @@ use axum::extract::ws::{Message, WebSocket, WebSocketUpgrade};
 use axum::extract::{FromRequestParts, Request};
 use futures::stream::BoxStream;
 use futures::{SinkExt, StreamExt, TryStreamExt};
-use hushcast::{Bookmark, Error, Event, Home, Start};
+use hushcast::{Bookmark, Error, Event, Home, Start, system_time};
 use tokio::time::Instant;
 
 use super::object::{Object, after_id};
@@ -14,8 +14,8 @@ use super::parameters::{MESSAGE, PRIORITY, Parameters, TAGS, TITLE, priority_of,
 use crate::http::access::Caller;
 use crate::http::inboxes::KEEPALIVE;
 use crate::http::problem::{Answer, Problem};
+use crate::http::server::Place;
 use crate::http::{Api, channel_of, inboxes};
-use crate::output::now;
 
 const MOST_TOPICS: usize = 100;
 /// At a longer line, ntfy's own client drops the connection without a word, and misses what follows.
@@ -133,12 +133,16 @@ pub(super) async fn subscribe(api: Arc<Api>, caller: Caller, topic: &str, format
     if format != Format::WebSocket {
         return Ok(inboxes::respond(format.content_type(), open, frames.map_ok(|frames| frames.concat())));
     }
+    let place = parts.extensions.remove::<Place>().ok_or_else(Place::none_left)?;
     let upgrade = WebSocketUpgrade::from_request_parts(&mut parts, &())
         .await
         .map_err(|refusal| Problem::bad(refusal.body_text()))?;
     let open = futures::stream::iter((!poll).then_some(Ok(vec![open])));
     let upgrade = upgrade.read_buffer_size(LONGEST_FRAME).max_frame_size(LONGEST_FRAME).max_message_size(LONGEST_FRAME);
-    Ok(upgrade.on_upgrade(async move |socket| _ = relay(socket, open.chain(frames).boxed()).await))
+    Ok(upgrade.on_upgrade(async move |socket| {
+        let _ended = relay(socket, open.chain(frames).boxed()).await;
+        drop(place);
+    }))
 }
 
 async fn relay(
@@ -181,7 +185,9 @@ async fn places(home: &Home, channels: &[String], since: &str) -> Answer<Vec<(St
             found.and_then(|(_, bookmark)| bookmark.received).map_or(Start::Oldest, Start::Time)
         }
         (_, Ok(seconds), _) => Start::Time(seconds.saturating_mul(1000)),
-        (.., Ok(duration)) => Start::Time(now().saturating_sub(duration.as_millis().try_into().unwrap_or(i64::MAX))),
+        (.., Ok(duration)) => {
+            Start::Time(system_time().saturating_sub(duration.as_millis().try_into().unwrap_or(i64::MAX)))
+        }
         _ => {
             let cause = "invalid since: use all, latest, none, a message id, Unix seconds or a duration like 10m";
             return Err(Problem::bad(cause).with_detail(8));

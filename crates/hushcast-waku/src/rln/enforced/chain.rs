@@ -6,10 +6,9 @@ use data_encoding::HEXLOWER;
 use hushcast_rln::{Field, Path, leaf};
 use serde_json::{Value, json};
 use sha3::{Digest, Keccak256};
-use ureq::tls::{RootCerts, TlsConfig};
 
 use super::group::{Reading, Source, WINDOW};
-use crate::{Contract, Credential, RlnError, RpcUrl, node::AGENT, printable, rln::config::from_hex};
+use crate::{Contract, Credential, RlnError, RpcUrl, http_client, printable, rln::config::from_hex};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const LARGEST_ANSWER: u64 = 64 << 10;
@@ -61,20 +60,7 @@ impl Source for Chain {
 
 impl Chain {
     pub(super) fn new(url: RpcUrl, contract: Contract, chain_id: Option<u64>) -> Self {
-        #[allow(deprecated, reason = "the other provider would be a second TLS stack")]
-        let provider = rustls::crypto::ring::default_provider();
-        let config = ureq::Agent::config_builder()
-            .timeout_global(Some(TIMEOUT))
-            .user_agent(AGENT)
-            .max_redirects(0)
-            .http_status_as_error(false)
-            .tls_config(
-                TlsConfig::builder()
-                    .root_certs(RootCerts::PlatformVerifier)
-                    .unversioned_rustls_crypto_provider(provider.into())
-                    .build(),
-            );
-        Self { agent: config.build().into(), url, contract, chain_id, roots: Vec::new() }
+        Self { agent: http_client(TIMEOUT), url, contract, chain_id, roots: Vec::new() }
     }
 
     fn remember(&mut self, roots: impl Iterator<Item = Field>) {

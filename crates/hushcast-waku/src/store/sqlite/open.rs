@@ -63,6 +63,7 @@ fn prepare(db: &mut Connection, found: i64) -> Result<(), Cause> {
     // A commit survives the process. Only a power cut can lose the latest, and other stores have them.
     db.execute_batch(
         "PRAGMA synchronous = NORMAL;
+         PRAGMA fullfsync = ON;
          PRAGMA journal_mode = WAL;
          PRAGMA wal_autocheckpoint = 1024;
          PRAGMA journal_size_limit = 33554432;
