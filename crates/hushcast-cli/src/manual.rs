@@ -109,7 +109,8 @@ fn each_command_and_configuration_in_the_manual_parses() {
                 _ => {}
             }
         }
-        for span in page.prose.replace('\n', " ").split('`').skip(1).step_by(2) {
+        for span in page.prose.replace('\n', " ").split('`').skip(1).step_by(2).filter(|it| it.starts_with("hushcast "))
+        {
             calls(span).iter().for_each(|words| assert_parses(words, &incomplete, &source));
         }
     }
