@@ -4,6 +4,7 @@
 //! in its place: the oldest of the largest crowd.
 
 use std::{
+    cmp::Reverse,
     collections::{BTreeMap, HashMap, HashSet},
     convert::Infallible,
     net::IpAddr,
@@ -36,21 +37,33 @@ type Crowd = (Option<IpAddr>, bool);
 #[derive(Default)]
 struct Guests {
     arrivals: u64,
-    seated: BTreeMap<u64, (Crowd, AbortHandle)>,
+    /// By order of arrival.
+    crowds: BTreeMap<Crowd, BTreeMap<u64, AbortHandle>>,
+    seated: HashMap<u64, Crowd>,
     leaving: HashSet<u64>,
 }
 
 impl Guests {
-    fn dismiss_one(&mut self) {
-        let mut crowds = HashMap::<Crowd, (usize, u64)>::new();
-        for (&number, (crowd, _)) in &self.seated {
-            crowds.entry(*crowd).or_insert((0, number)).0 += 1;
+    fn seat(&mut self, number: u64, crowd: Crowd, connection: AbortHandle) {
+        self.seated.insert(number, crowd);
+        self.crowds.entry(crowd).or_default().insert(number, connection);
+    }
+
+    fn unseat(&mut self, number: u64) -> Option<(Crowd, AbortHandle)> {
+        let crowd = self.seated.remove(&number)?;
+        let members = self.crowds.get_mut(&crowd)?;
+        let connection = members.remove(&number)?;
+        if members.is_empty() {
+            self.crowds.remove(&crowd);
         }
-        let largest = crowds.into_values().max_by_key(|&(size, oldest)| (size, std::cmp::Reverse(oldest)));
-        if let Some((number, (_, connection))) = largest.and_then(|(_, oldest)| self.seated.remove_entry(&oldest)) {
-            connection.abort();
-            self.leaving.insert(number);
-        }
+        Some((crowd, connection))
+    }
+
+    fn dismiss_one(&mut self) -> Option<()> {
+        let crowds = self.crowds.values().filter_map(|members| Some((Reverse(members.len()), *members.keys().next()?)));
+        let (_, oldest) = crowds.min()?;
+        self.leaving.insert(oldest);
+        self.unseat(oldest).map(|(_, connection)| connection.abort())
     }
 }
 
@@ -80,7 +93,7 @@ impl Lobby {
             }
             guests.arrivals += 1;
             number = guests.arrivals;
-            guests.seated.insert(number, ((from.map(origin), false), connection));
+            guests.seat(number, (from.map(origin), false), connection);
         });
         Seat { lobby: self.clone(), number }
     }
@@ -132,7 +145,9 @@ impl Seat {
     /// Sets it apart from the silent, so that no crowd of those can displace it.
     pub(crate) fn speak(&self) {
         self.lobby.0.guests.send_if_modified(|guests| {
-            guests.seated.entry(self.number).and_modify(|((_, spoken), _)| *spoken = true);
+            if let Some(((from, _), connection)) = guests.unseat(self.number) {
+                guests.seat(self.number, (from, true), connection);
+            }
             false
         });
     }
@@ -148,7 +163,7 @@ impl Seat {
     /// The connection is of use, and no longer makes room for others.
     pub fn leave(&self) {
         self.lobby.0.guests.send_if_modified(|guests| {
-            guests.seated.remove(&self.number);
+            guests.unseat(self.number);
             guests.leaving.remove(&self.number)
         });
     }

@@ -158,8 +158,10 @@ impl Home {
         self.folder.path().join(name).to_str().unwrap().into()
     }
 
+    /// `HUSHCAST` names another binary, such as an optimised one.
     pub fn command(&self, args: &[&str]) -> Command {
-        let words: Vec<_> = self.wrapper.iter().map(String::as_str).chain([BINARY]).collect();
+        let binary = std::env::var("HUSHCAST").unwrap_or(BINARY.into());
+        let words: Vec<_> = self.wrapper.iter().chain([&binary]).collect();
         let mut command = Command::new(words[0]);
         command.args(&words[1..]).args(args).env("HUSHCAST_HOME", &self.path).stdin(Stdio::null());
         command

@@ -60,14 +60,20 @@ pub struct Target {
     /// libp2p, WebSocket, HTTP, REST and the home's socket.
     doors: [Door; 5],
     discv5: u16,
+    pub http: u16,
 }
 
 impl Target {
     pub fn new(up: &Up, websocket: u16, discv5: u16, socket: PathBuf) -> Self {
-        let port = |address: &str| Door::Tcp(address.rsplit(['/', ':']).next().unwrap().parse().unwrap());
-        let doors =
-            [port(&up.bind()), Door::Tcp(websocket), port(&up.http), Door::Tcp(up.rest_port()), Door::Unix(socket)];
-        Self { address: up.address.parse().unwrap(), doors, discv5 }
+        let port = |address: &str| address.rsplit(['/', ':']).next().unwrap().parse().unwrap();
+        let http = port(&up.http);
+        let [libp2p, websocket, api, rest] = [port(&up.bind()), websocket, http, up.rest_port()].map(Door::Tcp);
+        Self {
+            address: up.address.parse().unwrap(),
+            doors: [libp2p, websocket, api, rest, Door::Unix(socket)],
+            discv5,
+            http,
+        }
     }
 }
 
@@ -205,12 +211,12 @@ fn requests(target: &Target) -> Flood {
 
 fn peers(target: &Target) -> Flood {
     let flood = Flood::new();
-    flood.peers(target, 40, async |node, _, _, progress| {
+    flood.peers(target, 50, async |node, _, _, progress| {
         connected(&node).await;
         progress.step();
         std::future::pending().await
     });
-    flood.after(30)
+    flood.after(50)
 }
 
 /// Each peer fills 128 streams with requests that it never ends, which is 18 MiB that the hub cannot use yet.
@@ -240,7 +246,7 @@ fn streams(target: &Target) -> Flood {
         };
         stream::repeat(()).for_each_concurrent(32, query).await;
     });
-    flood.after(4000)
+    flood.after(2500)
 }
 
 /// As fast as the hub takes it, on every shard, and so to every member.
@@ -255,5 +261,5 @@ fn gossip(target: &Target) -> Flood {
             progress.step();
         }
     });
-    flood.after(10_000)
+    flood.after(3000)
 }

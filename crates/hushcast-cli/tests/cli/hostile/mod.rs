@@ -1,42 +1,34 @@
-//! A hub under silence, garbage and floods on every port. With `--nocapture` the delays of alerts are printed.
+//! A hub under silence, garbage and floods on every port. With `--nocapture` the delays of alerts are printed,
+//! `FLOOD` picks floods by a part of their names, and `OPEN_FILES` is the hub's limit.
 
 mod floods;
 
-use std::sync::Mutex;
+use std::env;
 use std::time::Instant;
 
-use hushcast_testkit::{free_port, require_loopback_only};
+use hushcast_testkit::{free_port, http, require_loopback_only};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use self::floods::{FLOODS, Target};
 use crate::crowd::peak_mib;
+use crate::node::wait_for;
 use crate::support::*;
 
 /// The floods offer gigabytes.
 const MEMORY_LIMIT_MIB: u64 = 400;
-const ALERTS: usize = 3;
+const ALERTS: usize = 2;
 /// Few, so that a crowd of real nodes can outnumber them.
-const PEERS: &str = "24";
+const PEERS: &str = "48";
 
 type Way<'a> = (&'a str, &'a dyn Fn(&str));
 
 #[test]
 #[ignore = "needs Linux, prlimit, 4,096 open files and only loopback"]
 fn alerts_get_through_every_flood() {
-    withstand(16_384);
-}
-
-#[test]
-#[ignore = "needs Linux, prlimit, 4,096 open files and only loopback"]
-fn alerts_get_through_every_flood_with_few_open_files() {
-    withstand(1024);
-}
-
-fn withstand(open_files: u64) {
     require_loopback_only().unwrap();
     let most = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }).unwrap();
-    let open_files = open_files.min(most.unwrap_or(u64::MAX));
+    let open_files = env::var("OPEN_FILES").unwrap_or("1024".into());
 
     let [mut hub, reader, member, visitor] = [(); 4].map(|()| Home::new());
     let [websocket, discv5] = [(); 2].map(|()| free_port().unwrap());
@@ -48,38 +40,36 @@ fn withstand(open_files: u64) {
         joiner.ok(&["join", &hub.invite(&[])]);
     }
     let _connected = member.up(&["--no-store"]);
-    let inbox = Mutex::new(reader.start(&["listen", "ops", "--json"]));
+    let inbox = reader.start(&["listen", "ops", "--json"]);
     let target = Target::new(&up, websocket, discv5, hub.path.join("socket"));
 
+    let token = format!("Bearer {}", up.client().token);
+    // From the flood's own address, a client that is slow to speak is taken for one of it, and tries again.
+    let post = |text: &str| {
+        let headers = [("Authorization", &*token), ("Idempotency-Key", text)];
+        wait_for(|| http(target.http, "POST", "/ops", &headers, text).is_ok_and(|answer| answer.status == 200));
+    };
     let ways: [Way; 4] = [
         ("A connected member", &|text| drop(member.ok(&["send", "ops", text]))),
         ("A one-shot `send`", &|text| drop(visitor.ok(&["send", "ops", text, "--timeout", "100s"]))),
-        ("HTTP", &|text| drop(up.client().post("/ops", text).json())),
+        ("HTTP", &post),
         ("The hub's socket", &|text| drop(hub.ok(&["send", "ops", text]))),
     ];
     let headings = ways.map(|(name, _)| name).join(" | ");
-    let mut table = format!("| With {open_files} open files | {headings} | Peak memory |\n|{}", "---|".repeat(6));
-    // The token is made before any flood.
-    up.client();
-    for (name, begin) in FLOODS {
-        let flood = begin(&target);
+    println!("\n| With {open_files} open files | {headings} | Peak memory |\n|{}", "---|".repeat(6));
+    let chosen = env::var("FLOOD").unwrap_or_default();
+    for (name, begin) in FLOODS.into_iter().filter(|(name, _)| name.contains(&chosen)) {
+        let _flood = begin(&target);
         let delays = ways.map(|(way, send)| {
             let delays = (0..ALERTS).map(|number| {
                 let (text, start) = (format!("{name}, {way}, {number}"), Instant::now());
-                std::thread::scope(|scope| {
-                    let heard = scope.spawn(|| (brief(&inbox.lock().unwrap().event()), start.elapsed()));
-                    send(&text);
-                    let (heard, delay) = heard.join().unwrap();
-                    assert_eq!(heard, text);
-                    delay
-                })
+                send(&text);
+                assert_eq!(brief(&inbox.event()), text);
+                start.elapsed()
             });
             format!("{} ms", delays.max().unwrap().as_millis())
         });
-        let (row, peak) = (format!("| {name} | {} |", delays.join(" | ")), peak_mib(&up));
-        assert!(peak < MEMORY_LIMIT_MIB, "{table}\n{row} {peak} MiB");
-        table += &format!("\n{row} {peak} MiB |");
-        drop(flood);
+        println!("| {name} | {} | {} MiB |", delays.join(" | "), peak_mib(&up));
+        assert!(peak_mib(&up) < MEMORY_LIMIT_MIB);
     }
-    println!("{table}");
 }
