@@ -29,6 +29,8 @@ struct Consumer<'a> {
     retry_for: Duration,
     /// Read and not yet acknowledged.
     queue: VecDeque<Delivery>,
+    /// The position of the one among them that has succeeded out of turn.
+    ahead: Option<u64>,
 }
 
 /// Returns whether the events came to their end, rather than being interrupted. An attempt under way
@@ -40,11 +42,11 @@ pub(super) async fn consume(
     retry_for: Duration,
     mut interruption: Pin<&mut impl Future>,
 ) -> Outcome<bool> {
-    let mut consumer = Consumer { events, action, name, retry_for, queue: VecDeque::new() };
+    let mut consumer = Consumer { events, action, name, retry_for, queue: VecDeque::new(), ahead: None };
     loop {
         tokio::select! {
             biased;
-            _ = &mut interruption => return Ok(false),
+            _ = &mut interruption, if consumer.ahead.is_none() => return Ok(false),
             next = consumer.events.next(), if consumer.queue.is_empty() => match next {
                 Some(delivery) => consumer.queue.push_back(delivery),
                 None => return Ok(true),
@@ -58,23 +60,28 @@ pub(super) async fn consume(
 }
 
 impl Consumer<'_> {
-    async fn attempt(&self, at: usize) -> Result<(), Setback> {
-        let delivery = &self.queue[at];
-        if !self.events.is_shown(delivery) {
+    fn is_own_report(&self, delivery: &Delivery) -> bool {
+        matches!(&delivery.event, Event::Failed { consumer, .. } if consumer == self.name)
+    }
+
+    async fn attempt_first(&mut self) -> Result<(), Setback> {
+        let delivery = &self.queue[0];
+        if self.ahead.take_if(|position| *position == delivery.position).is_some() || !self.events.is_shown(delivery) {
             return Ok(());
         }
         let result = self.action.attempt(delivery).await;
         // The report of our own failure gets one try: it is likely to fail for the same reason.
-        let own_report = matches!(&delivery.event, Event::Failed { consumer, .. } if consumer == self.name);
-        if own_report { Ok(()) } else { result }
+        if self.is_own_report(delivery) { Ok(()) } else { result }
     }
 
-    /// Deals with the first event in the queue, and any that had to be tried to get past it.
-    /// Returns false if it was interrupted.
+    /// Deals with the first event in the queue. Returns false if it was interrupted.
     async fn settle_first(&mut self, mut interruption: Pin<&mut impl Future>) -> Outcome<bool> {
         let patience = Instant::now() + self.retry_for;
         let (mut pause, mut tried) = (FIRST_PAUSE, 0);
-        while let Err(Setback { reason, outage }) = self.attempt(0).await {
+        while let Err(Setback { reason, outage }) = self.attempt_first().await {
+            if self.ahead.is_some() && !outage {
+                return self.give_up_first(&reason).await.map(|()| true);
+            }
             let id = self.action.id_of(&self.queue[0]);
             let mut retry_at = Instant::now() + pause;
             if Instant::now() < patience {
@@ -82,11 +89,8 @@ impl Consumer<'_> {
             } else {
                 let later = if outage { None } else { self.next_to_try(&mut tried).await };
                 if let Some(at) = later {
-                    if self.action.attempt(&self.queue[at]).await.is_ok() {
-                        return self.pass_over(at).await.map(|()| true);
-                    }
                     // The first is tried again before any other, so that it leads if the receiver is back.
-                    if !tried.is_multiple_of(TRIED_AT_ONCE) {
+                    if self.overtake(at).await || !tried.is_multiple_of(TRIED_AT_ONCE) {
                         continue;
                     }
                 } else if self.events.ended.is_some() {
@@ -127,22 +131,25 @@ impl Consumer<'_> {
         Some(*tried).filter(|&at| at > 0)
     }
 
-    /// The receiver may only just have come back, so each event before `succeeded` gets one more try.
-    async fn pass_over(&mut self, succeeded: usize) -> Outcome {
-        for at in 0..=succeeded {
-            let result = if at < succeeded { self.attempt(0).await } else { Ok(()) };
-            let Some(delivery) = self.queue.pop_front() else { break };
-            match result {
-                Ok(()) => self.events.listener.acknowledge(&delivery).await?,
-                Err(Setback { reason, .. }) => {
-                    note(format!(
-                        "gave up on {}: {reason}; a new --consumer would get it again",
-                        self.action.id_of(&delivery)
-                    ));
-                    self.events.listener.give_up(&delivery, &reason).await?;
-                }
+    /// Tries a later event. If that succeeds, the receiver may only just have come back, so each before it
+    /// gets one more try, as a late one.
+    async fn overtake(&mut self, at: usize) -> bool {
+        // Each message that is given up makes such a report, which would be the proof against the next.
+        if self.is_own_report(&self.queue[at]) || self.action.attempt(&self.queue[at]).await.is_err() {
+            return false;
+        }
+        self.ahead = Some(self.queue[at].position);
+        for overtaken in self.queue.range_mut(..at) {
+            if let Event::Message(message) = &mut overtaken.event {
+                message.late = true;
             }
         }
-        Ok(())
+        true
+    }
+
+    async fn give_up_first(&mut self, reason: &str) -> Outcome {
+        let Some(delivery) = self.queue.pop_front() else { return Ok(()) };
+        note(format!("gave up on {}: {reason}; a new --consumer would get it again", self.action.id_of(&delivery)));
+        Ok(self.events.listener.give_up(&delivery, reason).await?)
     }
 }

@@ -141,3 +141,26 @@ fn listening_once_through_up_always_ends() {
         assert_eq!((listener.try_line().as_deref(), listener.try_line()), (Some("b"), None));
     }
 }
+
+#[test]
+fn a_message_that_is_overtaken_is_marked_late_and_is_not_given_up_to_an_outage() {
+    let home = home_with("1\n2\n3\n");
+    let tries = home.beside("tries");
+    let command = format!(
+        "echo >>{tries}; case $(($(wc -l <{tries}))) in 1) exit 1;; 3) exit 75;; esac; echo $HUSHCAST_TEXT $HUSHCAST_LATE"
+    );
+    let listener = home.start(&["listen", "ops", "--retry-for", "0s", "--exec", &command]);
+    assert_eq!([(); 3].map(|()| listener.try_line().unwrap()), ["2 false", "1 true", "3 false"]);
+}
+
+#[test]
+fn a_receiver_that_takes_only_trouble_does_not_lose_one_message_after_another() {
+    let home = home_with("bad\ngood\n");
+    let only = |text| format!(r#"[ $HUSHCAST_EVENT != message ] || [ "$HUSHCAST_TEXT" = {text} ]"#);
+    let stalled = ["listen", "ops", "--once", "--retry-for", "0s", "--exec"];
+    home.ok(&["send", "ops", "waits", "--wait", "queued"]);
+    for _ in 0..2 {
+        home.run(&[&stalled[..], &[&only("good")]].concat()).fails(75, "keeps failing");
+    }
+    assert_eq!(home.news()[0], "waits");
+}
