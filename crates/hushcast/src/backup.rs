@@ -4,9 +4,22 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::path::Path;
 
-use crate::Error;
+use hushcast_proto::{Context, Engine, InviteStatus, Now};
+
+use crate::carrier::system_time;
 use crate::db::Db;
 use crate::directory::{Directory, explain, install};
+use crate::{Error, Grant};
+
+/// What worked when a backup was made, and does not in the restored home, since it may have been revoked or
+/// used in between.
+#[derive(Clone, Debug)]
+pub struct Withdrawn {
+    /// All that were open.
+    pub invites: Vec<InviteStatus>,
+    /// Those that the replaced home no longer had; without such a home, those that could read.
+    pub tokens: Vec<Grant>,
+}
 
 const SQLITE_FILE: &[u8; 16] = b"SQLite format 3\0";
 
@@ -14,7 +27,7 @@ const SQLITE_FILE: &[u8; 16] = b"SQLite format 3\0";
 /// overwritten only if `replace` is set.
 ///
 /// If the original wrote more after the backup, readers get a fork event, and no message twice.
-pub fn restore(backup: &Path, home: &Path, replace: bool) -> Result<(), Error> {
+pub fn restore(backup: &Path, home: &Path, replace: bool) -> Result<Withdrawn, Error> {
     let mut source = File::open(backup).map_err(|error| Error::file(backup, error))?;
     // Before anything is copied, as a device or a pipe may never end.
     let mut start = [0; SQLITE_FILE.len()];
@@ -35,9 +48,33 @@ pub fn restore(backup: &Path, home: &Path, replace: bool) -> Result<(), Error> {
     Db::adopt_copy(copy.path()).map_err(|cause| {
         Error::file(backup, cause.replace("restore it from a backup", "name a file that `hushcast backup` made"))
     })?;
+    let withdrawn = withdraw_access(copy.path(), &database)?;
     // The old journal would be replayed into the new database.
     match fs::remove_file(database.with_extension("db-wal")) {
         Err(error) if error.kind() != std::io::ErrorKind::NotFound => Err(failed(error)),
-        _ => install(copy.path(), &database).map_err(failed),
+        _ => install(copy.path(), &database).map(|()| withdrawn).map_err(failed),
     }
+}
+
+fn withdraw_access(copy: &Path, replaced: &Path) -> Result<Withdrawn, Error> {
+    let working = Db::open(Some(replaced)).ok().and_then(|db| db.grants().ok());
+    // A token that can only write leaks nothing, and without it alerts would be turned away.
+    let goes = |grant: &Grant| match &working {
+        Some(working) => working.values().all(|other| other.id != grant.id),
+        None => grant.scope.read || grant.scope.manage,
+    };
+    let (mut db, now) = (Db::open(Some(copy))?, Now { wall: system_time(), steady: 0 });
+    db.begin(now.wall)?;
+    let grants = db.grants()?.into_values().filter(|grant| goes(grant) && !grant.has_expired());
+    let tokens = grants.map(|grant| Grant::clone(&grant)).collect();
+    db.drop_grants(goes)?;
+
+    let cx = &mut Context { storage: &mut db, rng: &mut rand::rng(), now };
+    let mut engine = Engine::open(cx)?;
+    let invites = engine.invites(now.wall);
+    invites.iter().try_for_each(|invite| engine.revoke(&invite.id.to_string()))?;
+    engine.poll(cx)?;
+    db.commit()?;
+    db.scrub()?;
+    Ok(Withdrawn { invites, tokens })
 }

@@ -34,7 +34,7 @@ mod status;
 mod trees;
 
 pub use access::{Grant, Grants, Scope, Token};
-pub use backup::restore;
+pub use backup::{Withdrawn, restore};
 pub use browse::{Bookmark, Start};
 pub use carrier::system_time;
 pub use crowd::Crowd;

@@ -6,6 +6,7 @@ use clap::Args;
 use serde_json::json;
 
 use crate::failure::Outcome;
+use crate::output::note;
 use crate::session::Session;
 
 #[derive(Args)]
@@ -31,7 +32,17 @@ pub struct Restore {
 
 pub fn restore(session: &Session, args: Restore) -> Outcome {
     let folder = session.folder()?;
-    hushcast::restore(&args.file, &folder, args.force)?;
+    let withdrawn = hushcast::restore(&args.file, &folder, args.force)?;
+    for invite in withdrawn.invites {
+        let (id, channel) = (invite.id, invite.channel);
+        note(format!(
+            "the invite {id} to {channel} may have been used or revoked since, and is closed; make a new one"
+        ));
+    }
+    for token in withdrawn.tokens {
+        let (id, label) = (token.id, token.label);
+        note(format!("the token {id} \"{label}\" may have been revoked since, and no longer works; make a new one"));
+    }
     let home = folder.display().to_string();
     Ok(session.output.result(json!({ "event": "restored", "home": home }), format!("Restored {home}."))?)
 }
