@@ -84,7 +84,7 @@ pub fn to_words(event: &Event) -> String {
         Event::Online => "online: this node has a peer again".into(),
         Event::Dropped { first, last, members } => {
             format!(
-                "dropped: the outbox was full, and let go of messages {first} to {last}, unacknowledged by {}",
+                "dropped: the outbox let go of messages {first} to {last}, unacknowledged by {}",
                 members.join(", ")
             )
         }

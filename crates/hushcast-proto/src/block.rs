@@ -37,6 +37,8 @@ pub(crate) struct Mark {
     pub(crate) base: Position,
     /// …and under which epoch.
     pub(crate) prior: Epoch,
+    /// The first message up to `base` that is repeated for those who joined in between, or 0.
+    pub(crate) repeated: u64,
 }
 
 impl Mark {
@@ -48,7 +50,10 @@ impl Mark {
     /// After a block in which `begun` messages begin.
     pub(crate) fn next(self, epoch: Epoch, begun: u64) -> Self {
         let end = Position { index: self.end.index + 1, seq: self.end.seq + begun };
-        if epoch == self.epoch { Self { end, ..self } } else { Self { end, epoch, base: self.end, prior: self.epoch } }
+        match epoch == self.epoch {
+            true => Self { end, ..self },
+            false => Self { end, epoch, base: self.end, prior: self.epoch, repeated: 0 },
+        }
     }
 
     /// How much of the log came before a member that joined in `joined`, if this mark tells.
@@ -61,6 +66,7 @@ impl Mark {
             && self.end.seq < HIGHEST
             && self.base.index < self.end.index
             && self.base.seq <= self.end.seq
+            && self.repeated <= self.base.seq
     }
 }
 

@@ -51,12 +51,21 @@ pub struct Network {
     /// How many milliseconds this machine's clock is known to be fast. A channel made or joined before
     /// that was known began earlier than its record says.
     pub clock_lead: u32,
+    /// How many it is known to be slow. A message accepted before that was known is younger than it says.
+    pub clock_lag: u64,
+    /// This node keeps a store of its own.
+    pub archive: bool,
 }
 
 impl Network {
     /// The earliest timestamp that an envelope can have, if it was sent after `time` on our clock.
     pub(crate) fn earliest(self, time: Timestamp) -> Timestamp {
         time.saturating_sub(crate::CLOCK_SKEW + i64::from(self.clock_lead))
+    }
+
+    /// The latest that another member's clock can have shown, when ours showed `time`.
+    pub(crate) fn latest(self, time: Timestamp) -> Timestamp {
+        time.saturating_add(crate::CLOCK_SKEW).saturating_add_unsigned(self.clock_lag)
     }
 }
 

@@ -103,6 +103,11 @@ pub(crate) struct Entry {
 }
 
 impl Entry {
+    /// The time of the entry with which these bytes begin.
+    pub(crate) fn time_of(bytes: &[u8]) -> Option<Timestamp> {
+        crate::codec::decode(bytes)
+    }
+
     pub(crate) fn id(&self, writer: &PublicIdentity) -> MessageId {
         MessageId::of(&self.content.payload, self.time, &self.nonce, &writer.signing)
     }
@@ -194,7 +199,7 @@ pub enum Event {
     },
     /// This node has a peer again.
     Online,
-    /// The outbox was full, and let go of our own messages that some members had not acknowledged.
+    /// Our own messages will not reach some members: the outbox was full, or this home was removed.
     Dropped {
         /// The first number dropped.
         first: u64,

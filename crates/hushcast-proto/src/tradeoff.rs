@@ -199,6 +199,7 @@ mod tests {
         }
         assert_eq!((simulate(16, "nonce").crowd, simulate(16, "nonce").mesh), (0.0, 0.0));
         assert!(simulate(65_536, "key").mesh < 0.02);
+        assert!(simulate(256, "window:1h").download < simulate(16, "window:1h").download / 4.0);
         assert_eq!(POPULATION.recommend(10).get(), 16);
     }
 

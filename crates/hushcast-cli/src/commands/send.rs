@@ -137,7 +137,10 @@ pub async fn send(session: &mut Session, args: Send) -> Outcome {
     }
     session.output.result(sent_json(channel, sent, count, if reached.is_ok() { stage } else { Stage::Queued }), "")?;
     let safe = "It is safe in the outbox, and goes out with the next `up`, `send` or `flush`; do not send it again";
-    input.and(reached.map_err(|cause| Failure::unfinished(format!("not {word}: {cause}. {safe}"))))
+    input.and(reached.map_err(|Failure { kind, message }| match kind {
+        ErrorKind::Refused => Failure::new(kind, format!("not {word}: {message}")),
+        _ => Failure::unfinished(format!("not {word}: {message}. {safe}")),
+    }))
 }
 
 /// `count` is of the messages that were given, of which `sent` is the last.
@@ -195,24 +198,18 @@ impl Sender<'_> {
 }
 
 /// Fails with the reason why the message has not reached `stage`.
-async fn reach(
-    home: &Home,
-    channel: &str,
-    receipt: Receipt,
-    stage: Stage,
-    limit: Option<Duration>,
-) -> Result<(), String> {
+async fn reach(home: &Home, channel: &str, receipt: Receipt, stage: Stage, limit: Option<Duration>) -> Outcome {
     if let Some(reached) = patiently(home, limit, home.wait(channel, receipt, stage)).await {
-        return reached.map_err(|error| error.to_string());
+        return Ok(reached?);
     }
-    let status = home.channel(channel).await.map_err(|error| error.to_string())?;
+    let status = home.channel(channel).await?;
     let behind: Vec<_> =
         status.members.iter().filter(|member| member.behind).map(|member| member.name.as_str()).collect();
-    Err(match status.kind {
+    Err(Failure::unfinished(match status.kind {
         hushcast::Kind::Pair if status.members.len() == 1 => "the other end of the pair has not joined yet".into(),
         _ if status.progress.stored >= receipt.seq => format!("no acknowledgement yet from {}", behind.join(", ")),
         _ => obstacle(home).await,
-    })
+    }))
 }
 
 /// `None` after `limit`, or without one after a spell in which no outbox has moved.

@@ -137,4 +137,28 @@ fn a_removed_member_is_told_and_reads_no_more() {
     stays.ok(&["send", "ops", "secret"]);
     assert_eq!((server.news(), goes.news()), (vec!["secret".to_owned()], vec!["removed".to_owned()]));
     goes.run(&["send", "ops", "text"]).fails(65, "was removed");
+
+    // This one hears of its removal only once its message is in the outbox.
+    server.ok(&["remove", "ops", "stays"]);
+    stays.run(&["send", "ops", "unheard"]).fails(65, "was removed");
+    assert_eq!(stays.news(), ["secret", "unheard", "dropped", "removed"]);
+}
+
+#[test]
+fn a_restore_brings_back_no_invite_or_token_that_was_revoked() {
+    let (home, up) = Home::serving(&["ops"]);
+    let tokens = ["--read", "--read", "--write", "--write"].map(|scope| Client::new(&home.path, &up.http, &[scope]));
+    let (code, backup, bind) = (home.invite(&[]), home.beside("backup"), up.bind());
+    home.ok(&["backup", &backup]);
+    [1, 3].into_iter().for_each(|at| _ = home.ok(&["token", "revoke", &tokens[at].token]));
+    drop(up);
+
+    let elsewhere = Home::new();
+    for (home, working) in [(&home, [true, false, true, false]), (&elsewhere, [false, false, true, true])] {
+        assert!(home.ok(&["restore", &backup, "--force"]).stderr.contains("no longer works"));
+        let up = home.up_on(&bind, &[]);
+        let works = |client: &Client| up.client().with_token(&client.token).get("/v1/channels").status == 200;
+        assert_eq!(tokens.each_ref().map(works), working);
+        Home::new().run(&["join", &code]).fails(1, "revoked");
+    }
 }

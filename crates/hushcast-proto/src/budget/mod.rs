@@ -231,6 +231,16 @@ impl Budget {
         self.ledger.edit().doubtful = true;
     }
 
+    /// A copy of this home was sending at `time`, so that epoch's ids are the copy's. One that is `running`
+    /// has the next as well, or the two would begin it together.
+    pub(crate) fn yield_to_copy(&mut self, now: Timestamp, time: Timestamp, running: bool) {
+        let lead = self.quota.filter(|_| running).map_or(0, Quota::length);
+        let until = Some(time.min(now.saturating_add(RELAY_TOLERANCE)).saturating_add_unsigned(lead));
+        if until > self.ledger.doubted_until {
+            self.ledger.edit().doubted_until = until;
+        }
+    }
+
     pub(crate) fn settle_doubt(&mut self, now: Timestamp) {
         if self.quota.is_some() && self.ledger.doubtful {
             self.ledger.edit().settle_doubt(now.saturating_add(RELAY_TOLERANCE));

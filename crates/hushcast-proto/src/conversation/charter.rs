@@ -77,8 +77,11 @@ pub(super) struct Member {
 pub(super) struct Removal {
     /// The first era without it.
     pub(super) era: u32,
+    pub(super) time: Timestamp,
     /// The last block that counts in each of its logs.
     pub(super) last: Vec<(LogId, u64)>,
+    /// The last message of each gap that has been reported past those.
+    pub(super) gaps: Vec<(LogId, u64)>,
 }
 
 /// What the owner's control log adds up to.

@@ -13,7 +13,7 @@ use crate::identity::PublicIdentity;
 use crate::ids::{CONTROL, CONTROL_LOG, ChannelId, Epoch, LogId, MAIN, MemberId, OWNER};
 use crate::secret::ExchangeKey;
 use crate::storage::Stored;
-use crate::{Change, Context, Error, Event, Schema, Secret, Timestamp, TopicSettings, codec, limits};
+use crate::{Change, Context, Error, Schema, Secret, Timestamp, TopicSettings, codec, limits};
 
 /// The logs of a removed member that one decree can name.
 const MOST_LOGS: usize = 256;
@@ -236,16 +236,17 @@ impl Conversation {
         let in_use = self.oldest_era_in_use();
         let charter = self.charter.edit();
         let era = charter.roster.epoch.era + 1;
-        let (removed, last) = if seed.is_some() { removed.unzip() } else { (Some(charter.me), None) };
+        let (removed, last) = removed.unzip();
+        let removed = if seed.is_some() { removed } else { Some(charter.me) };
         if let Some(member) = removed.and_then(|id| charter.roster.members.get_mut(&id)) {
             member.removed = Some(Removal {
                 era,
+                time,
+                gaps: Vec::new(),
                 last: last.iter().flatten().map(|(log, voucher)| (*log, voucher.mark.end.index)).collect(),
             });
         }
-        let Some(seed) = seed else {
-            return self.channel_ids().into_iter().try_for_each(|channel| self.report(cx, channel, &Event::Removed));
-        };
+        let Some(seed) = seed else { return self.report_own_removal(cx, &last.unwrap_or_default()) };
         charter.roster.epoch = Epoch { era, step: 0 };
         charter.keys.push(EpochKey::first(era, &seed));
         charter.add_era(Era::new((era, 0), &seed, time), in_use);

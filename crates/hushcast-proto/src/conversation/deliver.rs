@@ -57,6 +57,7 @@ impl Conversation {
             log.passed = Position { seq: passed.seq.max(log.passed.seq), ..passed };
             (log.stall, log.waiting_since) = (None, None);
         }
+        self.report_owed(cx, id, horizon.seq)?;
         self.report_gap(cx, id, horizon.seq)
     }
 
@@ -68,6 +69,7 @@ impl Conversation {
         if header.encore.is_some() {
             return plaintext.map_or(Ok(()), |plaintext| self.deliver_encore(cx, header, &plaintext, false));
         }
+        self.report_owed(cx, header.log, header.seq_before())?;
         self.report_gap(cx, header.log, header.seq_before())?;
         if !plaintext.map_or(Ok(false), |plaintext| self.hand_over(cx, header, &plaintext, false))? {
             self.report_gap(cx, header.log, header.mark.end.seq)?;

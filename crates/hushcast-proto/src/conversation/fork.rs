@@ -9,7 +9,7 @@ use crate::context::DAY;
 use crate::ids::{CONTROL, LogId};
 use crate::ranges::Indices;
 use crate::storage::Stored;
-use crate::{Context, Event};
+use crate::{Context, Event, Timestamp};
 
 /// Branches kept for one writer and channel.
 const MOST_BRANCHES: usize = 32;
@@ -24,14 +24,33 @@ impl Conversation {
             return Ok(());
         }
         self.note_fork(cx, header.log, proof)?;
-        // The parts of a large message come again in the writer's new log.
-        if header.log.channel != CONTROL
-            && matches!((header.shape, header.encore), (Shape::Whole { .. }, None))
-            && let Some(plaintext) = self.decrypt(block)
-        {
-            self.hand_over(cx, header, &plaintext, false)?;
+        let was_sought = self.settle_doubt(header.log, header.index());
+        match header.shape {
+            _ if header.log.channel == CONTROL || header.encore.is_some() => Ok(()),
+            Shape::Whole { .. } => {
+                self.decrypt(block).map_or(Ok(()), |plaintext| self.hand_over(cx, header, &plaintext, false).map(drop))
+            }
+            // The parts of a large message come again in the writer's new log, unless we are that writer.
+            Shape::Part { .. } if was_sought && header.shape.begun() > 0 => {
+                let (from, seq) = (self.charter.member_name(header.log.writer), header.mark.end.seq);
+                self.report(cx, header.log.channel, &Event::Gap { from, first: seq, last: seq })
+            }
+            Shape::Part { .. } => Ok(()),
         }
-        Ok(())
+    }
+
+    /// Another member has shown us its block at this index. Returns whether we were asking for it.
+    pub(super) fn settle_doubt(&mut self, log: LogId, index: u64) -> bool {
+        let doubted = self.logs.get(&log).is_some_and(|state| state.doubted.contains(index));
+        if doubted {
+            self.logs.edit_or_default(log).doubted.remove(index..index + 1);
+        }
+        doubted
+    }
+
+    /// Another copy of this home sent an envelope at this time.
+    pub(super) fn hear_copy(&mut self, time: Timestamp) {
+        self.copy_heard = self.copy_heard.max(Some(time));
     }
 
     pub(super) fn note_fork(&mut self, cx: &mut Context, id: LogId, proof: [Voucher; 2]) -> Stored<()> {
@@ -86,9 +105,11 @@ impl Conversation {
     pub(super) fn branch_off(&mut self, cx: &mut Context, old: LogId) -> Stored<()> {
         let start = self.first_to_repeat(cx, old)?;
         let first = self.label(cx, old, start)?;
+        let shared = self.acked_by_any(old);
         let state = self.logs.edit_or_default(old);
         state.superseded = true;
         let end = state.top.end;
+        state.doubted.add(shared + 1..end.index + 1);
         let seq = first.map_or(end.seq, |label| label.header.seq_before());
 
         let new = LogId { branch: cx.random(), ..old };
@@ -108,19 +129,24 @@ impl Conversation {
                 self.append(cx, new, header.mark.epoch, (header.shape, header.encore), body)?;
             }
         }
+        self.acknowledge(cx, old, u64::MAX);
         self.report_fork(cx, old)
+    }
+
+    fn acked_by_any(&self, log: LogId) -> u64 {
+        self.charter.others().map(|(member, _)| self.acked(member, log.channel).index).max().unwrap_or(0)
     }
 
     /// The first block of our own log that is recent and unacknowledged by some, or by all.
     fn first_to_repeat(&self, cx: &mut Context, log: LogId) -> Stored<u64> {
         let Some(state) = self.logs.get(&log) else { return Ok(1) };
         let by_all = self.debtors(log).map(|member| self.acked(member, log.channel).index).min();
-        let by_any = self.charter.others().map(|(member, _)| self.acked(member, log.channel).index).max();
+        let by_any = self.acked_by_any(log);
         let from = by_all.unwrap_or(state.tip()) + 1;
         let mut index = state.kept.first_from(from).unwrap_or(state.tip() + 1);
         while let Some(label) = self.label(cx, log, index)? {
             let (before, _) = label.header.shape.reach();
-            let settled = index <= by_any.unwrap_or(0) && cx.now.since(label.kept) > REPEATED_FOR;
+            let settled = index <= by_any && cx.now.since(label.kept) > REPEATED_FOR;
             if !settled && state.kept.contains(index - before) {
                 return Ok(index - before);
             }

@@ -22,6 +22,8 @@ pub(super) struct Log {
     pub(super) bytes: u64,
     /// The number of the last message from before we joined.
     pub(super) floor: u64,
+    /// The first of those that is repeated for us, and has been neither delivered nor reported; or 0.
+    pub(super) owed: u64,
     /// Everything up to here is in the inbox, or was reported as a gap.
     pub(super) passed: Position,
     /// The furthest that its writer is known, by signature, to have come.
@@ -35,6 +37,8 @@ pub(super) struct Log {
     pub(super) fork: Option<[Voucher; 2]>,
     /// Its writer has moved on to another branch.
     pub(super) superseded: bool,
+    /// Our own blocks, in whose place another copy of this home may have written others.
+    pub(super) doubted: Indices,
     /// How long the holes up to a position have been waited for, over all runs.
     pub(super) stall: Option<(u64, Position)>,
 
@@ -66,6 +70,9 @@ impl Log {
         if let Some(floor) = mark.floor(joined) {
             self.held.add(1..floor.index + 1);
             self.floor = self.floor.max(floor.seq);
+            if self.owed == 0 && mark.epoch >= joined {
+                self.owed = mark.repeated;
+            }
             if self.passed.index <= floor.index {
                 self.passed = Position { seq: floor.seq.max(self.passed.seq), ..floor };
             }

@@ -16,6 +16,7 @@ mod named;
 mod outbox;
 mod pair;
 mod receive;
+mod removal;
 mod repair;
 mod schemas;
 mod settings;
@@ -76,6 +77,8 @@ pub(crate) struct Conversation {
     pub(crate) waits_for_room: bool,
     /// Envelopes from this time on may have been passed over for want of a key or a topic.
     pub(crate) refetch: Option<Timestamp>,
+    /// Another copy of this home was sending at this time.
+    pub(crate) copy_heard: Option<Timestamp>,
     /// The keys that it listens with have changed.
     pub(crate) rekeyed: bool,
     /// The named topics whose meshes it wants to be in.
@@ -102,6 +105,7 @@ impl Conversation {
             alarm: Alarm(0),
             waits_for_room: false,
             refetch: None,
+            copy_heard: None,
             rekeyed: true,
             meshes: BTreeSet::new(),
             meshes_changed: false,
@@ -126,7 +130,7 @@ impl Conversation {
         self.alarm = Alarm::NEVER;
         self.waits_for_room = false;
         if !self.charter.is_removed() {
-            self.repeat_for_joiners(cx)?;
+            self.settle_joins(cx, carrier.network)?;
             self.give_up_gaps(cx, carrier)?;
             self.judge_silence(cx, carrier)?;
             self.upkeep(cx, carrier)?;

@@ -1,7 +1,7 @@
 //! From `send` to a signed block, and what becomes of the block.
 //!
 //! An accepted message waits in a draft. Drafts are cut into blocks only when they can leave, so that
-//! waiting messages share a signature and are encrypted for the roster as it then stands.
+//! waiting messages share a signature and are kept from whoever has been removed meanwhile.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -17,7 +17,9 @@ use crate::message::Entry;
 use crate::ranges::Indices;
 use crate::rows::{Key, read};
 use crate::storage::Stored;
-use crate::{Content, Context, Error, Message, MessageId, Severity, Storage, StorageError, codec, inbox, limits};
+use crate::{
+    Content, Context, Error, Message, MessageId, Severity, Storage, StorageError, Timestamp, codec, inbox, limits,
+};
 
 /// Proof that a message is in the outbox, once the transaction commits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -223,8 +225,18 @@ impl Conversation {
         Ok(())
     }
 
-    /// Turns the next drafts into blocks. Returns whether there were any.
-    pub(super) fn cut(&mut self, cx: &mut Context, channel: ChannelId) -> Stored<bool> {
+    /// When the oldest message that has not been cut was accepted.
+    pub(super) fn oldest_draft(&self, cx: &mut Context, channel: ChannelId) -> Stored<Option<Timestamp>> {
+        let Some(outbox) = self.channels.get(&channel).map(|state| &state.outbox) else { return Ok(None) };
+        if outbox.drafts.is_empty() {
+            return Ok(outbox.fresh.front().and_then(|draft| Entry::time_of(&draft.bytes)));
+        }
+        let bytes = cx.storage.body(&Key::Channel(self.id, channel).bytes(), outbox.drafts.start)?;
+        Ok(bytes.and_then(|bytes| Entry::time_of(&bytes)))
+    }
+
+    /// Turns the next drafts into blocks, for the members of `epoch`. Returns whether there were any.
+    pub(super) fn cut(&mut self, cx: &mut Context, channel: ChannelId, epoch: Epoch) -> Stored<bool> {
         if !self.channels.get(&channel).is_some_and(|state| state.outbox.has_drafts()) {
             return Ok(false);
         }
@@ -233,9 +245,14 @@ impl Conversation {
         let log = state.outbox.log;
         state.outbox.cut_at = cx.now.steady;
         for draft in state.outbox.take_run(cx.storage, &Key::Channel(self.id, channel).bytes(), room)? {
-            self.write(cx, log, self.writing_epoch(), (draft.shape, None), &draft.bytes)?;
+            self.write(cx, log, self.epoch_from(log, epoch), (draft.shape, None), &draft.bytes)?;
         }
         Ok(true)
+    }
+
+    /// A log never goes back to an earlier epoch.
+    pub(super) fn epoch_from(&self, log: LogId, epoch: Epoch) -> Epoch {
+        self.logs.get(&log).map_or(epoch, |state| epoch.max(state.top.epoch))
     }
 
     pub(super) fn write(
@@ -262,7 +279,10 @@ impl Conversation {
     ) -> Stored<()> {
         let top = self.logs.edit_or_default(log).top;
         let previous = self.label(cx, log, top.end.index)?.map(|label| label.voucher().id()).unwrap_or_default();
-        let mark = top.next(epoch, if encore.is_some() { 0 } else { shape.begun() });
+        let mut mark = top.next(epoch, if encore.is_some() { 0 } else { shape.begun() });
+        if let Some(encore) = encore.filter(|encore| encore.until == epoch && mark.repeated == 0) {
+            mark.repeated = mark.base.seq.min(encore.last_seq + 1 - shape.entries());
+        }
         let header = Header { log, mark, shape, encore, previous };
         let (block, voucher) = Block::sign(&self.identity, self.id, header, body);
         self.keep(cx, header, &voucher, &codec::encode(&block))?;

@@ -178,7 +178,7 @@ impl Conversation {
     pub(super) fn open_pair_packet(&mut self, cx: &mut Context, arrival: Arrival, plaintext: &[u8]) -> Option<Cargo> {
         let PairPacket { from, body } = codec::decode(plaintext)?;
         match body {
-            Body::Ratcheted { header, .. } if from == self.charter.me => self.check_own(cx, &header),
+            Body::Ratcheted { header, .. } if from == self.charter.me => self.check_own(cx, arrival, &header),
             _ if from == self.charter.me => None,
             Body::Call(frame) => self.handle_call(cx, arrival.era, frame),
             Body::Answer(frame) => self.handle_answer(cx, arrival.era, &frame),
@@ -193,13 +193,17 @@ impl Conversation {
     }
 
     /// An envelope of ours that this state cannot have sealed shows that the state is an old copy.
-    fn check_own(&mut self, cx: &mut Context, header: &Header) -> Option<()> {
+    fn check_own(&mut self, cx: &mut Context, arrival: Arrival, header: &Header) -> Option<()> {
         let pair = self.pair.as_mut()?;
         let ours = match header.session == pair.ratchet.session {
             true => pair.ratchet.sealed(header),
             false => pair.retired.contains(&header.session),
         };
-        (!ours).then(|| pair.edit().call(cx, header.session))
+        if !ours {
+            pair.edit().call(cx, header.session);
+        }
+        // After the first, the copy's envelopes are of a retired session.
+        pair.calling.is_some().then(|| self.hear_copy(arrival.timestamp))
     }
 
     fn open_ratcheted(&mut self, cx: &mut Context, arrival: Arrival, header: &Header, sealed: &[u8]) -> Option<Cargo> {

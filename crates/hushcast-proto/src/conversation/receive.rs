@@ -34,7 +34,7 @@ impl Conversation {
         for (block, bytes) in cargo.blocks.iter().filter_map(|bytes| Some((Block::decode(bytes)?, bytes))) {
             let LogId { channel, writer, .. } = block.header.log;
             understood &= self.charter.member(writer).is_some() && self.follows(channel);
-            self.handle_block(cx, arrival.era, &block, bytes)?;
+            self.handle_block(cx, arrival, &block, bytes)?;
         }
         if let Some(head) = &cargo.head {
             understood &= self.handle_head(cx, arrival, head)?;
@@ -42,14 +42,14 @@ impl Conversation {
         Ok(understood)
     }
 
-    fn handle_block(&mut self, cx: &mut Context, era: EraId, block: &Block, bytes: &[u8]) -> Stored<()> {
-        let header = block.header;
+    fn handle_block(&mut self, cx: &mut Context, arrival: Arrival, block: &Block, bytes: &[u8]) -> Stored<()> {
+        let (header, era) = (block.header, arrival.era);
         let (log, index) = (header.log, header.index());
         if !self.reads(log) {
             return self.handle_voucher(cx, era, log, &block.voucher());
         }
         if !self.admits(log, index, era) {
-            return Ok(());
+            return self.report_refused(cx, arrival.timestamp, block);
         }
         let voucher = block.voucher();
         let held = self.logs.get(&log).is_some_and(|state| state.held.contains(index));
@@ -57,6 +57,7 @@ impl Conversation {
             self.label(cx, log, index)?.map(|label| label.voucher()).filter(|ours| ours.digest != voucher.digest);
         if held && rival.is_none() {
             self.repairs.cancel(log, index);
+            self.settle_doubt(log, index);
             return Ok(());
         }
         if !self.is_signed(log, &voucher) {
@@ -64,6 +65,9 @@ impl Conversation {
         }
 
         // Signed by us, yet not written here: another copy of this home wrote it.
+        if log.writer == self.charter.me && self.logs.get(&log).is_none_or(|state| index > state.tip()) {
+            self.hear_copy(arrival.timestamp);
+        }
         if self.writes(log) && log.channel != CONTROL {
             self.branch_off(cx, log)?;
         }

@@ -81,7 +81,8 @@ impl Conversation {
             }
         }
         if due.is_empty() {
-            return self.cut(cx, log.channel);
+            let epoch = self.epoch_for_drafts(cx, log.channel, carrier.network)?;
+            return self.cut(cx, log.channel, epoch);
         }
 
         let Load { cargo, indices, era } =

@@ -158,7 +158,7 @@ impl Conversation {
             self.check_may_decree()?;
             // What waits was written before the join, and stays under the key from before.
             for channel in self.channel_ids() {
-                while self.cut(cx, channel)? {}
+                while self.cut(cx, channel, self.writing_epoch())? {}
             }
             self.make_room_for_step(cx)?;
             let alone = self.charter.others().next().is_none();

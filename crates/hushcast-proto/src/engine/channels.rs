@@ -164,6 +164,11 @@ impl Engine {
         Ok(conversation.progress(channel))
     }
 
+    /// Whether the channel's owner has removed this home, so that nothing more leaves its outbox.
+    pub fn is_removed(&self, name: &str) -> bool {
+        self.look(name).is_ok_and(|(conversation, _)| conversation.charter.is_removed())
+    }
+
     /// Whether the channel is waiting for missing messages that have not been given up yet.
     pub fn is_waiting(&self, name: &str) -> Result<bool, Error> {
         if let Some(public) = self.publics.get(name) {

@@ -203,8 +203,12 @@ impl Engine {
                     let Some(conversation) = self.touch(id) else { continue };
                     let arrival = Arrival { era, timestamp, asked_for: source == Source::Request, light };
                     let understood = conversation.handle_packet(cx, arrival, &plaintext)?;
+                    let copy_heard = conversation.copy_heard.take();
                     if std::mem::take(&mut conversation.rekeyed) {
                         self.directory.invalidate();
+                    }
+                    if let Some(time) = copy_heard {
+                        self.carrier.budget.yield_to_copy(cx.now.wall, time, source == Source::Relay);
                     }
                     if !understood {
                         return Ok(false);

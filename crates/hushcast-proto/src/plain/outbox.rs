@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Plain, letter};
 use crate::budget::{Claimant, Class};
-use crate::carrier::{Alarm, Carrier, Destination, Reach};
+use crate::carrier::{Alarm, Carrier, Destination, Network, Reach};
 use crate::context::{Backoff, MINUTE, SECOND};
 use crate::public::lacks;
 use crate::ranges::Indices;
@@ -23,9 +23,11 @@ pub(super) struct Outbox {
     /// The numbers of the letters in storage that have yet to get out, and their size.
     waiting: Indices,
     bytes: u64,
-    /// The number and size of each letter under way, and whether a store could confirm it.
+    /// Those that went out with no store in reach, and go again when one is.
+    carried: Indices,
+    /// The number and size of each letter under way, and the network that it went into.
     #[serde(skip)]
-    flying: BTreeMap<Ticket, (u64, u64, bool)>,
+    flying: BTreeMap<Ticket, (u64, u64, Network)>,
     /// Those that a store failed to keep, which go again at `retry_at`.
     #[serde(skip)]
     unconfirmed: Indices,
@@ -93,6 +95,9 @@ impl Plain {
         }
         let mut due = outbox.waiting.clone();
         due.remove_all(&outbox.unconfirmed);
+        if carrier.network.reach < Reach::Store {
+            due.remove_all(&outbox.carried);
+        }
         outbox.flying.values().for_each(|&(seq, ..)| due.remove(seq..seq + 1));
         // What a store keeps failing to take is upkeep, and holds up no new letter.
         let futile = if outbox.retries.is_fresh() { Indices::default() } else { due.shared_with(&outbox.repeats) };
@@ -109,7 +114,7 @@ impl Plain {
                 }
                 let bytes = cx.storage.body(&Key::Plain(self.id).bytes(), seq)?;
                 let bytes = bytes.ok_or_else(|| StorageError::damaged("a message in the outbox"))?;
-                let flight = (seq, bytes.len() as u64, carrier.network.reach == Reach::Store);
+                let flight = (seq, bytes.len() as u64, carrier.network);
                 outbox.flying.insert(carrier.hand_over(destination.clone(), cx.now.wall, bytes, None), flight);
             }
         }
@@ -117,13 +122,13 @@ impl Plain {
     }
 
     pub(super) fn land(&mut self, cx: &mut Context, ticket: Ticket, outcome: Outcome) -> Stored<()> {
-        let Some((seq, size, confirmable)) = self.state.transient().outbox.flying.remove(&ticket) else {
+        let Some((seq, size, network)) = self.state.transient().outbox.flying.remove(&ticket) else {
             return Ok(());
         };
         let outbox = &mut self.state.edit().outbox;
         match outcome {
             Outcome::Failed => return Ok(()),
-            Outcome::Unconfirmed if confirmable => {
+            Outcome::Unconfirmed if network.reach == Reach::Store => {
                 if outbox.unconfirmed.is_empty() {
                     outbox.retry_at = cx.after(outbox.retries.next(SECOND / 4, 2, MINUTE));
                 }
@@ -131,11 +136,16 @@ impl Plain {
                 outbox.repeats.add(seq..seq + 1);
                 return Ok(());
             }
-            Outcome::Unconfirmed => {}
+            Outcome::Unconfirmed if network.archive => {}
+            Outcome::Unconfirmed => {
+                outbox.carried.add(seq..seq + 1);
+                return Ok(());
+            }
             Outcome::Stored => outbox.retries.reset(),
         }
         outbox.waiting.remove(seq..seq + 1);
         outbox.repeats.remove(seq..seq + 1);
+        outbox.carried.remove(seq..seq + 1);
         outbox.bytes = outbox.bytes.saturating_sub(size);
         let oldest = outbox.waiting.first_from(0).unwrap_or(outbox.accepted + 1);
         if outcome == Outcome::Stored {

@@ -296,3 +296,87 @@ fn members_that_hold_different_leftovers_of_removed_writers_fall_quiet() {
     world.run(10 * MINUTE);
     assert!(world.sent.len() - before < 10);
 }
+
+#[test]
+fn a_joiner_cannot_read_what_was_waiting_in_an_outbox_before_it_joined() {
+    for store_remembers in [true, false] {
+        let mut world = unjoined(4);
+        world.enrol(1, Role::Member);
+        world.move_to(1, Place::Offline);
+        let large = "x".repeat(200_000);
+        for (texts, joiner) in [(&[&large, "before both"][..], 2), (&["between"], 3)] {
+            world.send(1, texts);
+            world.run(MINUTE);
+            world.enrol(joiner, Role::Member);
+        }
+        world.send(1, &["after both"]);
+        world.run(MINUTE);
+        world.pruned_before = if store_remembers { 0 } else { world.time };
+        world.move_to(1, Place::Connected);
+        world.run(MINUTE);
+        let all = [&large, "before both", "between", "after both"];
+        assert!(world.inbox(0) == all);
+        assert_eq!(world.inbox(2), all[2..], "store {store_remembers}");
+        assert_eq!(world.inbox(3), all[3..], "store {store_remembers}");
+    }
+}
+
+#[test]
+fn a_joiner_gets_what_a_writer_with_a_slow_clock_queued_after_the_join() {
+    for (slow, known) in [(30 * SECOND, 0), (DAY, DAY)] {
+        let mut world = unjoined(3);
+        world.enrol(1, Role::Member);
+        world.move_to(1, Place::Offline);
+        let since = world.sent.len();
+        world.enrol(2, Role::Member);
+        world.homes[1].clock = -(slow as i64);
+        world.send(1, &["alert"]);
+        world.homes[1].clock = 0;
+        world.tell(1, Network { clock_lag: known, ..Network::default() }).unwrap();
+        (since..world.sent.len()).for_each(|number| _ = world.show(1, number, Source::Request).unwrap());
+        world.move_to(1, Place::Connected);
+        world.run(SECOND);
+        assert_eq!(world.inbox(2), ["alert"]);
+    }
+}
+
+#[test]
+fn a_joiner_is_told_of_a_repeat_that_it_lost_with_the_writer_gone() {
+    let mut world = unjoined(3);
+    world.enrol(1, Role::Member);
+    world.send(1, &["before"]);
+    world.move_to(1, Place::Partitioned);
+    let since = world.sent.len();
+    world.enrol(2, Role::Member);
+    world.send(1, &["two", "three"]);
+    world.move_to(0, Place::Offline);
+    (since..world.sent.len()).for_each(|number| _ = world.show(1, number, Source::Request).unwrap());
+    world.run(SECOND);
+    let last = world.sent.len();
+    world.send(1, &["four"]);
+    world.move_to(1, Place::Offline);
+    world.show(2, last, Source::Relay).unwrap();
+    world.run(MINUTE);
+    assert_eq!(world.inbox(2), ["gap 2-3", "four"]);
+    world.move_to(1, Place::Connected);
+    world.run(MINUTE);
+    assert_eq!(world.inbox(2)[2..], ["two (late)", "three (late)"]);
+}
+
+#[test]
+fn what_a_removal_cuts_off_is_reported_to_the_writer_and_to_its_readers() {
+    let mut world = World::group(2);
+    world.send(1, &["heard"]);
+    world.run(SECOND);
+    world.move_to(0, Place::Offline);
+    world.send(1, &["stored"]);
+    world.move_to(1, Place::Offline);
+    world.send(1, &["queued"]);
+    world.act(0, |engine, cx| engine.remove(cx, "ops", "home1")).unwrap();
+    for home in 0..2 {
+        world.move_to(home, Place::Connected);
+        world.run(MINUTE);
+    }
+    assert_eq!(world.inbox(0), ["heard", "gap 2-2"]);
+    assert_eq!(world.inbox(1)[3..], [r#"Dropped { first: 2, last: 3, members: ["home0"] }"#, "Removed"]);
+}

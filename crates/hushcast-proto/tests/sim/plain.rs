@@ -8,6 +8,7 @@ use hushcast_proto::*;
 use rand::RngExt;
 use rand::seq::SliceRandom;
 use serde_json::json;
+use sha2::{Digest, Sha256};
 
 use crate::world::*;
 
@@ -177,4 +178,52 @@ fn what_a_home_sends_is_repeated_until_it_is_stored() {
     assert_eq!((world.inbox(0), world.inbox(1)), (texts.clone(), texts));
     assert_eq!((world.status(0).progress.stored, world.homes[0].disk.item_bytes()), (50, 0));
     assert!(matches!(world.send_to(0, "ops", vec![b'x'; limits::LETTER]), Err(Error::TooLarge { .. })));
+}
+
+#[test]
+fn what_is_sent_with_no_store_in_reach_goes_out_once_and_is_kept_for_one() {
+    let mut world = readers(1, 2, Change::default());
+    world.move_to(0, Place::Partitioned);
+    world.send(0, &["alert"]);
+    world.restart(0);
+    world.run(HOUR);
+    assert_eq!((world.sent.len(), world.homes[0].engine.is_flushed()), (1, false));
+    world.move_to(0, Place::Connected);
+    world.run(SECOND);
+    assert_eq!((world.inbox(1), world.homes[0].disk.item_bytes()), (vec!["alert".to_owned()], 0));
+}
+
+#[test]
+fn an_id_is_the_hash_of_payload_time_nonce_and_key_and_time_decides_no_order() {
+    let mut world = readers(1, 1, Change::default());
+    let second = letter(&mut world, 1, 2, "second");
+    world.run(HOUR);
+    publish(&mut world, &second);
+    write(&mut world, 1, 1, "first");
+    assert_eq!(world.inbox(0), ["first", "second"]);
+
+    let outer: serde_json::Value = serde_json::from_slice(&second).unwrap();
+    let body: serde_json::Value = serde_json::from_str(outer["body"].as_str().unwrap()).unwrap();
+    let (time, nonce) = (body["time"].as_i64().unwrap().to_be_bytes(), body["nonce"].as_str().unwrap());
+    let mut hash = Sha256::new();
+    for field in [b"second", &time[..], nonce.as_bytes(), key(1).verifying_key().as_bytes()] {
+        hash.update([&(field.len() as u32).to_be_bytes(), field].concat());
+    }
+    let Some(Event::Message(message)) = world.events(0, "ops").last() else { panic!() };
+    assert_eq!(message.id.0[..], hash.finalize()[..]);
+}
+
+#[test]
+fn only_the_whole_topic_matches_and_an_unsigned_repeat_is_known_by_its_hash() {
+    let mut world = readers(1, 1, Change::default());
+    let others = ["/myapp/1/alerts", "/myapp/1/alerts/critical/x", "/myapp/1/alerts/*", "/myapp/1/alerts/Critical"];
+    for (topic, hash) in others.into_iter().zip(2..).chain([(TOPIC, 0), (TOPIC, 0), (TOPIC, 1)]) {
+        let time = world.true_time();
+        world
+            .act(0, |engine, cx| Ok(engine.handle_plain(cx, Source::Relay, topic, [hash; 32], time, b"text")?))
+            .unwrap();
+        world.run(DAY);
+        world.restart(0);
+    }
+    assert_eq!(world.inbox(0), ["text"; 2]);
 }

@@ -305,3 +305,44 @@ fn plain_topics_and_lent_ids_spend_the_same_quota() {
     world.run(3 * EPOCH);
     assert_eq!(world.inbox(1), texts);
 }
+
+#[test]
+fn a_home_that_was_rolled_back_unawares_finds_its_own_envelopes_and_skips_the_epoch() {
+    for kind in [Kind::Group, Kind::Pair] {
+        // The one wrote after the snapshot, and the other only acknowledged.
+        for home in 0..2 {
+            let mut world = limited(World::with_channel(1, 2, kind, Change::default()), 10);
+            let snapshot = world.homes[home].disk.clone();
+            for text in ["one", "two"] {
+                world.send(0, &[text]);
+                world.run(EPOCH / 2 + MINUTE);
+            }
+            world.send(0, &["three"]);
+            world.run(MINUTE);
+            world.homes[home].disk = snapshot;
+            world.restart(home);
+            world.send(home, &["after"]);
+            assert_eq!(left(&world, home), 0, "{kind} of {home}");
+            world.run(3 * EPOCH);
+            assert!(world.inbox(1 - home).contains(&"after".into()), "{kind} of {home}");
+        }
+    }
+}
+
+#[test]
+fn of_two_running_copies_of_a_home_one_gives_way() {
+    let mut world = limited(World::group(2), 10);
+    let copy = world.add_home(world.homes[1].disk.clone());
+    world.move_to(copy, Place::Offline);
+    world.send(1, &["first"]);
+    world.move_to(copy, Place::Connected);
+    let before = world.sent.len();
+    for _ in 0..40 {
+        [1, copy].into_iter().for_each(|home| world.send(home, &["text"]));
+        world.run(MINUTE);
+    }
+    assert!(world.sent[before..].iter().all(|sent| sent.by != copy));
+    world.move_to(1, Place::Offline);
+    world.run(3 * EPOCH);
+    assert_eq!(world.inbox(0).iter().filter(|line| *line == "text").count(), 80);
+}

@@ -29,6 +29,9 @@ fn a_restored_writers_messages_arrive_once_after_a_fork_event() {
                 let fork = format!("fork home{writer}");
                 let expected = [&["shared", "queued", "old", "old", &fork][..], new].concat();
                 assert_eq!(world.inbox(reader), expected, "{kind} of {writer}, store {store_remembers}");
+                let mut own = messages(&world, writer);
+                own.sort();
+                assert_eq!(own, [new, &["old", "old", "queued", "shared"]].concat(), "{kind}, {store_remembers}");
                 let Progress { queued, delivered, .. } = world.status(writer).progress;
                 assert_eq!(queued, delivered);
             }

@@ -1,6 +1,6 @@
 //! The derivation of topics, changes of settings, and the named carrier.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::num::NonZeroU32;
 
 use hushcast_proto::*;
@@ -173,4 +173,60 @@ fn a_reader_finds_in_the_store_every_topic_that_followed_the_ratchet_while_it_wa
         world.run(5 * SECOND);
         assert_eq!(world.inbox(1), texts, "{rotation}");
     }
+}
+
+fn topic_of(world: &mut World, home: usize, channel: &str) -> Topic {
+    let now = world.true_time();
+    world.homes[home].engine.topic(channel, now).unwrap().0
+}
+
+#[test]
+fn a_groups_members_agree_on_a_topic_for_each_channel_that_is_new_with_each_key() {
+    for rotation in ["key", "window:1day"] {
+        let settings = Change { rotation: rotation.parse().ok(), buckets: Some(NonZeroU32::MAX), ..Change::default() };
+        let mut world = World::with_channel(1, 2, Kind::Group, settings);
+        world.run(HOUR);
+        world.create("ops/critical", Kind::Group, Change::default());
+        let (joiner, mut topics) = (world.add_home(Default::default()), BTreeSet::new());
+        let changes: [&dyn Fn(&mut World); 4] = [
+            &|_| {},
+            &|world| world.send(1, &["no change of key"]),
+            &|world| world.enrol(joiner, Role::Member),
+            &|world| world.act(0, |engine, cx| engine.remove(cx, "ops", "home2")).unwrap(),
+        ];
+        for (change, distinct) in changes.into_iter().zip([2, 2, 4, 6]) {
+            change(&mut world);
+            world.run(SECOND);
+            for channel in ["ops", "ops/critical"] {
+                topics.extend([0, 1].map(|home| topic_of(&mut world, home, channel)));
+            }
+            assert_eq!(topics.len(), distinct, "{rotation}");
+        }
+    }
+}
+
+#[test]
+fn one_bucket_is_one_topic_for_all_and_a_nonce_makes_each_pairs_its_own() {
+    for (rotation, distinct) in [("key", 1), ("message", 1), ("window:1h", 1), ("nonce", 10)] {
+        let settings = Change { rotation: rotation.parse().ok(), buckets: Some(NonZeroU32::MIN), ..Change::default() };
+        let pair = |seed| topic_of(&mut World::with_channel(seed, 2, Kind::Pair, settings.clone()), 0, "ops");
+        assert_eq!(BTreeSet::from_iter((0..10).map(pair)).len(), distinct, "{rotation}");
+    }
+}
+
+#[test]
+fn a_window_of_a_day_set_by_one_end_holds_for_both_whatever_the_ratchet_does() {
+    let mut world = World::with_channel(1, 2, Kind::Pair, Change::default());
+    world.run(2 * MINUTE);
+    world
+        .change(1, Change { rotation: "window:24h".parse().ok(), buckets: Some(NonZeroU32::MAX), ..Change::default() });
+    world.run(SECOND);
+    let mut topics = Vec::new();
+    for quarter in 0..8 {
+        world.send(quarter % 2, &["text"]);
+        topics.extend([0, 1].map(|home| topic_of(&mut world, home, "ops")));
+        world.run(DAY / 4);
+    }
+    assert_eq!(Vec::from_iter(topics.chunk_by(Topic::eq).map(<[_]>::len)), [8, 8]);
+    assert_eq!(world.inbox(0), ["text"; 8]);
 }

@@ -318,13 +318,16 @@ impl Carrier {
         (until > Instant::now() && (searching || !self.named_peers().iter().all(decided))).then_some(until)
     }
 
+    fn has_archive(&self) -> bool {
+        self.stores.stores.contains_key(&self.node.peer_id())
+    }
+
     fn reach(&self) -> Reach {
-        let has_archive = self.stores.stores.contains_key(&self.node.peer_id());
         match self.peers.iter().any(is_usable) {
             true if stores::witnesses(&self.peers).is_empty() => Reach::Relay,
             true => Reach::Store,
             // A node that names no peer is the network: the others come to it.
-            false if self.is_serving() && has_archive && !self.remembered.names_a_way_in() => Reach::Relay,
+            false if self.is_serving() && self.has_archive() && !self.remembered.names_a_way_in() => Reach::Relay,
             false => Reach::Nowhere,
         }
     }
@@ -352,6 +355,8 @@ impl Carrier {
             light: self.remembered.light,
             trees: !engine.is_empty() && self.reaches_trees(reach),
             clock_lead,
+            clock_lag: self.clock.correction.try_into().unwrap_or(0),
+            archive: self.has_archive(),
         };
         if self.told.history == History::Complete {
             self.caught_up_at.get_or_insert_with(Instant::now);

@@ -49,6 +49,9 @@ impl Conversation {
             self.handle_tip(cx, arrival, tip)?;
         }
         if head.from == self.charter.me {
+            if self.contacts.get(&head.from).is_some_and(|own| head.made > own.heard) {
+                self.hear_copy(head.made);
+            }
             return Ok(());
         }
         self.note_sender(cx, arrival, head);

@@ -220,6 +220,7 @@ impl Conversation {
             let Some(state) = self.logs.transient(log) else { continue };
             state.news = false;
             let mut missing = if asking.contains(&log) { state.missing() } else { Vec::new() };
+            missing.extend(state.doubted.runs());
             missing.truncate(ranges.min(MOST_RANGES / 4));
             ranges -= missing.len();
             let vouch = std::mem::take(&mut state.vouch) || log.channel == CONTROL;
