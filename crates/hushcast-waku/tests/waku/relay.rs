@@ -26,6 +26,17 @@ async fn messages_that_no_network_carries_are_refused() {
 }
 
 #[tokio::test]
+async fn a_network_with_a_limit_of_a_mebibyte_carries_that_much_and_no_more() {
+    const LIMIT: usize = 1 << 20;
+    let server = start(Config { max_message_size: LIMIT, ..store() }).await;
+    let mut subscription = server.subscribe();
+    let (node, _) = join(Config { max_message_size: LIMIT, ..relay() }, &server.addresses()[0]).await;
+    let largest = node.publish(0, message(0, LIMIT - 1024)).await.unwrap();
+    assert_eq!(next_hash(&mut subscription).await, largest.hash);
+    assert!(matches!(node.publish(0, message(1, LIMIT)).await, Err(PublishError::TooLarge { .. })));
+}
+
+#[tokio::test]
 async fn settings_out_of_range_are_refused() {
     for config in [
         Config { shard_count: 0, ..light() },

@@ -98,3 +98,19 @@ impl Db {
         self.run("INSERT INTO answers VALUES (?, ?, ?, ?)", row).map(drop)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_note_is_kept_for_its_time_to_live_and_then_dropped() {
+        let mut db = Db::open(None).unwrap();
+        db.put_note(b"seen", b"id", Some((b"", 1000))).unwrap();
+        for (now, kept) in [(1000, 1), (1001, 0)] {
+            db.now = now;
+            db.age_notes().unwrap();
+            assert_eq!(db.notes(b"seen", b"", 10).unwrap().len(), kept);
+        }
+    }
+}
