@@ -145,6 +145,26 @@ fn a_leaf_reads_writes_and_passes_on_each_feed_on_its_own_network() {
 }
 
 #[test]
+fn a_leaf_whose_hub_is_away_is_not_content_with_another_network() {
+    let [(hub, up), (other, _other)] = [(); 2].map(|()| network(1).remove(0));
+    let writer = passing_writer(&up, "desk");
+    let reader = follower(&writer, &[], &[]);
+    other.ok(&["new", "other", "--kind", "feed"]);
+    for home in [&writer, &reader] {
+        home.ok(&["join", other.ok(&["invite", "other"]).text().trim()]);
+    }
+    let bind = up.bind();
+    drop(up);
+    writer.run(&["send", "ops", "text", "--timeout", "2s"]).fails(75, "not stored");
+    reader.run(&["listen", "ops", "--once"]).fails(75, "code names cannot be reached");
+    assert_eq!(news_of(&reader, "other"), [""; 0]);
+
+    let _up = hub.up_on(&bind, &["--trees"]);
+    writer.ok(&["flush"]);
+    assert_eq!(reader.news(), ["text"]);
+}
+
+#[test]
 fn a_follower_that_carries_trees_makes_one_network_of_two() {
     let (hubs, feeds) = two_networks();
     let (reader, _up) = network(1).remove(0);

@@ -55,6 +55,8 @@ pub enum Event {
     Current(StreamKey),
     /// It is looking for a parent again.
     Adrift(StreamKey),
+    /// None of the stream's ways is open, and no other router has any of it. The node goes on looking.
+    Stranded(StreamKey),
     /// The posted packet of this number is where subscribers will find it.
     Kept(StreamKey, u64),
     /// It has crossed the tree, or has been waited for long enough. Keep at most 16 short of this.
@@ -89,6 +91,11 @@ impl Node {
     fn open_ways(&self, key: StreamKey) -> impl Iterator<Item = Place> {
         let ways = self.ways.get(&key).into_iter().flatten().copied();
         ways.filter(|&way| self.neighbours.role(way) == Some(Role::Router))
+    }
+
+    /// Whether this router may be of another network than the stream.
+    fn is_stranger(&self, key: StreamKey, router: Place) -> bool {
+        self.ways.get(&key).is_some_and(|ways| !ways.is_empty() && !ways.contains(&router))
     }
 
     fn send(&mut self, to: Place, message: Message) {
@@ -198,10 +205,11 @@ impl<C: Cache> Forest<C> {
     }
 
     /// Names the ways into each stream's network, the best first. A leaf's routers need not know of each
-    /// other, so it hangs from another only while none of these is a neighbour. A router ignores them.
+    /// other, so it hangs from another only while none of these is a neighbour, and only if that one has
+    /// packets of the stream. A router ignores them.
     pub fn set_ways(&mut self, now: Duration, ways: BTreeMap<StreamKey, Vec<Place>>) {
         self.set_time(now);
-        if self.node.role == Role::Leaf {
+        if self.node.role == Role::Leaf && self.node.ways != ways {
             self.node.ways = ways;
             self.with_each(|_, _| {});
         }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use rand::RngExt;
 
 use super::tree::{Briefing, Link, Requester, Shunned, State, Tree};
-use super::{Node, Output, Role};
+use super::{Event, Node, Output, Role};
 use crate::{Distance, Message, PacketId, Place, Rejection};
 
 pub(super) const HOP_LIMIT: u8 = 16;
@@ -42,6 +42,10 @@ impl Tree {
                 (asked, Message::Subscribe { key, request, nearest, hops, have: self.recent.ids().into() }, hops)
             }
             _ if node.role == Role::Leaf => {
+                if let Some(own) = self.own.as_mut().filter(|own| own.turned_down) {
+                    own.turned_down = false;
+                    own.notes.push_back(Event::Stranded(key));
+                }
                 self.shunned.clear();
                 return self.back_off(node);
             }
@@ -180,6 +184,14 @@ impl Tree {
     ) {
         // A request that was given up has been withdrawn already.
         let Some(requester) = self.answered(from, request, false) else { return };
+        // On another network the stream would look quiet, and a post would be kept where nobody looks.
+        if have.is_empty() && node.is_stranger(self.key, from) {
+            self.own.iter_mut().for_each(|own| own.turned_down = true);
+            node.send(from, Message::Unsubscribe { key: self.key });
+            self.shun(node, from);
+            return self.resubscribe(node);
+        }
+        self.own.iter_mut().for_each(|own| own.turned_down = false);
         self.parent = Some(from);
         self.links.insert(from, Link { owed: self.recent.lacking(have), ..Link::default() });
         self.note_kept(have);

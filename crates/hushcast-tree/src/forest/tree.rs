@@ -82,6 +82,8 @@ pub(super) struct Own {
     pub(super) patience: Option<Duration>,
     pub(super) notes: VecDeque<Event>,
     pub(super) told_current: bool,
+    /// It has turned down a router that knew nothing of the stream.
+    pub(super) turned_down: bool,
 }
 
 pub(super) struct Tree {

@@ -183,7 +183,10 @@ impl Task {
                     std::iter::from_fn(|| reports.try_recv().ok()).take(QUEUE / 8).for_each(|it| self.handle_report(it));
                 }
                 changed = peers.changed(), if active => match changed {
-                    Ok(()) => self.open_sessions(&peers.borrow_and_update()),
+                    Ok(()) => {
+                        self.open_sessions(&peers.borrow_and_update());
+                        self.offer_ways();
+                    }
                     Err(_) => return,
                 },
                 () = sleep_until(timeout.unwrap_or(self.started)), if timeout.is_some() => {}
@@ -257,9 +260,8 @@ impl Task {
         match command {
             Command::Follow(keys) => self.follow(keys),
             Command::Ways(ways) => {
-                let places = ways.iter().map(|(&key, ways)| (key, ways.iter().copied().map(place_of).collect()));
-                self.forest.set_ways(self.started.elapsed(), places.collect());
                 self.ways = ways;
+                self.offer_ways();
             }
             Command::Replay(key) if !self.followed.contains(&key) || self.deferred.contains_key(&key) => {}
             Command::Replay(key) => _ = self.forest.follow(self.started.elapsed(), key),
@@ -272,6 +274,19 @@ impl Task {
             }
             Command::Status(reply) => _ = reply.send(self.status()),
         }
+    }
+
+    /// A peer that is no longer dialled, or has turned out to be no router, is not worth waiting for.
+    fn offer_ways(&mut self) {
+        let peers = self.net.peers();
+        let peers = peers.borrow();
+        let may_open = |state: &PeerState| is_router(state) || state.link.is_none();
+        let places = |ways: &[PeerId]| {
+            let ways = ways.iter().filter(|&way| peers.get(way).map_or(peers.is_empty(), may_open));
+            Vec::from_iter(ways.copied().map(place_of))
+        };
+        self.forest
+            .set_ways(self.started.elapsed(), self.ways.iter().map(|(&key, ways)| (key, places(ways))).collect());
     }
 
     fn follow(&mut self, keys: BTreeSet<StreamKey>) {

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use hushcast_tree::{Counters, DEFAULT_RATE, Forest, InMemory, Message, Packet, Place, Rejection, Role, StreamKey};
+use hushcast_tree::{
+    Counters, DEFAULT_RATE, Event, Forest, InMemory, Message, Packet, Place, Rejection, Role, StreamKey,
+};
 
 use crate::scripted::{Scripted, at, leaf, subscribe, writer};
 
@@ -32,6 +34,16 @@ fn a_request_goes_on_with_the_nearest_distance_and_is_never_coalesced() {
 }
 
 #[test]
+fn a_subscribed_node_accepts_only_if_its_root_is_as_near_as_the_request_has_been() {
+    let (mut node, key, root) = branch();
+    for (been_at, accepted) in [(at(key, 0), false), (root, true), (at(key, 2), true)] {
+        let nearest = been_at.distance(key.place());
+        let answer = node.hear(leaf(2), Message::Subscribe { key, request: 7, nearest, hops: 16, have: vec![] });
+        assert_eq!(matches!(answer[..], [(_, Message::Accepted { .. })]), accepted);
+    }
+}
+
+#[test]
 fn a_rejected_client_backs_off_exponentially() {
     let key = writer(0).key();
     let mut node = Scripted::new(at(key, 8), 1000);
@@ -48,7 +60,7 @@ fn a_rejected_client_backs_off_exponentially() {
 }
 
 #[test]
-fn a_leaf_hangs_from_its_best_way_and_from_a_stranger_only_without_any() {
+fn a_leaf_hangs_from_its_best_way_and_from_a_stranger_only_if_that_has_the_stream() {
     let key = writer(0).key();
     let (stranger, second, best) = (at(key, 1), at(key, 2), at(key, 3));
     let forest = Forest::new(Duration::ZERO, leaf(0), Role::Leaf, DEFAULT_RATE, InMemory::default(), 0);
@@ -59,14 +71,17 @@ fn a_leaf_hangs_from_its_best_way_and_from_a_stranger_only_without_any() {
         Some(&(to, Message::Subscribe { request, .. })) => (to, request),
         _ => panic!("{sent:?}"),
     };
-    let accept = |node: &mut Scripted, (from, request): (Place, u32)| {
-        node.hear(from, Message::Accepted { key, request, root: from.distance(key.place()), depth: 0, have: vec![] });
-        node.forest.tree(key).unwrap().parent.unwrap()
+    let offer = |node: &mut Scripted, (from, request): (Place, u32), have| {
+        node.hear(from, Message::Accepted { key, request, root: from.distance(key.place()), depth: 0, have });
+        node.forest.tree(key).unwrap().parent
     };
-    for router in [stranger, second] {
-        let request = asked(node.meet(router));
-        assert_eq!(accept(&mut node, request), router);
-    }
+    let accept = |node: &mut Scripted, request| offer(node, request, vec![]).unwrap();
+    let request = asked(node.meet(stranger));
+    assert_eq!((offer(&mut node, request, vec![]), node.forest.poll_event()), (None, Some(Event::Stranded(key))));
+    let again = asked(node.wait(Duration::from_secs(1)));
+    assert_eq!(offer(&mut node, again, vec![writer(0).sign(1, vec![]).unwrap().id()]), Some(stranger));
+    let request = asked(node.meet(second));
+    assert_eq!(accept(&mut node, request), second);
 
     let (_, request) = asked(node.meet(best));
     let round = asked(node.hear(best, Message::Rejected { key, request, why: Rejection::Full }));

@@ -201,7 +201,7 @@ impl World {
                     Event::Current(key) => node.readers.get_mut(&key).unwrap().current = true,
                     Event::Adrift(key) => node.readers.get_mut(&key).unwrap().current = false,
                     Event::Passed(key, _) => node.readers.get_mut(&key).unwrap().under_way -= 1,
-                    Event::Kept(..) => {}
+                    Event::Kept(..) | Event::Stranded(_) => {}
                 }
             }
             let may_post =

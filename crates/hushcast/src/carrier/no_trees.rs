@@ -38,6 +38,10 @@ impl Trees {
         false
     }
 
+    pub(super) fn stranded(&self) -> impl Iterator<Item = StreamKey> {
+        std::iter::empty()
+    }
+
     pub(super) async fn next_event(&mut self) -> Option<Event> {
         None
     }

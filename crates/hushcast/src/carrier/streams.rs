@@ -63,6 +63,16 @@ impl Carrier {
         }
     }
 
+    /// Why this feed, or with `None` any, is not to be found on the trees that are within reach.
+    pub(crate) fn stranding(&self, engine: &Engine, channel: Option<&str>) -> Option<String> {
+        let reads = |key, channel| engine.status(channel).is_ok_and(|status| status.streams.contains(&key));
+        self.trees.stranded().any(|key| channel.is_none_or(|channel| reads(key, channel))).then(|| {
+            "the peers that a feed's code names cannot be reached, and no other has any of it; `hushcast peers` shows \
+             each, and `hushcast peers remove` gives up one that is gone for good"
+                .into()
+        })
+    }
+
     pub(super) fn handle_tree(&mut self, event: trees::Event, engine: &mut Engine, db: &mut Db) -> Stored<()> {
         let mut cx = Context { storage: db, rng: &mut rand::rng(), now: self.clock.now() };
         let Some((timestamp, envelope)) = self.trees.handle(event, engine, &mut cx)? else { return Ok(()) };

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::worker::Worker;
 use crate::request::{Answer, Reply};
-use crate::{Error, Kind, Stage};
+use crate::{ChannelError, Error, Kind, Stage};
 
 /// How long writers get to answer the head of a reader that has just come back. Only they can tell it
 /// of messages that the stores no longer hold.
@@ -91,7 +91,10 @@ impl Worker {
                 let events = self.db.events_after(channel, *after)?;
                 return Ok((!*wait || !events.is_empty()).then_some(Reply::Events(events)));
             }
-            Condition::Reached { channel, seq, stage } => self.has_reached(channel, *seq, *stage)?,
+            Condition::Reached { channel, seq, stage } => match self.has_reached(channel, *seq, *stage)? {
+                false if self.engine.is_removed(channel) => return Err(ChannelError::Removed(channel.clone()).into()),
+                reached => reached,
+            },
             Condition::CaughtUp { channel, answers_due } => {
                 return Ok(self.has_caught_up(channel.as_deref(), answers_due)?.then_some(Reply::Done));
             }
@@ -118,7 +121,8 @@ impl Worker {
 
     /// What keeps this feed, or with `None` any, from its tree.
     pub(super) fn tree_obstacle(&self, channel: Option<&str>) -> Option<String> {
-        self.engine.is_feed(channel).then(|| self.carrier.tree_obstacle()).flatten()
+        let obstacle = || self.carrier.tree_obstacle().or_else(|| self.carrier.stranding(&self.engine, channel));
+        self.engine.is_feed(channel).then(obstacle).flatten()
     }
 
     fn has_reached(&self, channel: &str, seq: u64, stage: Stage) -> Result<bool, Error> {
@@ -146,7 +150,8 @@ impl Worker {
         }
         let caught_up = self.carrier.has_caught_up()?;
         let Some(channel) = channel.filter(|_| caught_up) else {
-            return Ok(caught_up && (!self.carrier.has_trees() || self.engine.is_subscribed(None)));
+            let subscribed = self.engine.is_subscribed(None) || self.carrier.stranding(&self.engine, None).is_some();
+            return Ok(caught_up && (!self.carrier.has_trees() || subscribed));
         };
         if let Some(cause) = self.tree_obstacle(Some(channel)) {
             return Err(Error::Unreachable(cause));

@@ -2,7 +2,7 @@
 
 mod lanes;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use hushcast_proto::{Context, Engine, Post, Secret, StreamKey, StreamNews, Streams, Ticket, Timestamp};
 pub(crate) use hushcast_tree::Event;
@@ -31,6 +31,8 @@ pub(super) struct Trees {
     /// What the engine wants, and what the node has been told.
     wanted: Streams,
     followed: Streams,
+    /// Those that no connected node leads to.
+    stranded: BTreeSet<StreamKey>,
     incoming: BTreeMap<StreamKey, Incoming>,
     outgoing: BTreeMap<StreamKey, Outgoing>,
     /// Held back until the transaction has committed.
@@ -58,8 +60,8 @@ impl Trees {
     }
 
     fn over(handle: hushcast_tree::Trees, carrying: bool) -> Self {
-        let (wanted, followed, incoming, outgoing, signed) = Default::default();
-        Self { handle, carrying, events: None, wanted, followed, incoming, outgoing, signed }
+        let (wanted, followed, stranded, incoming, outgoing, signed) = Default::default();
+        Self { handle, carrying, events: None, wanted, followed, stranded, incoming, outgoing, signed }
     }
 
     /// For a new engine, which has been shown nothing.
@@ -73,6 +75,10 @@ impl Trees {
 
     pub(super) fn knows_a_carrier(&self) -> bool {
         self.handle.knows_a_router()
+    }
+
+    pub(super) fn stranded(&self) -> impl Iterator<Item = StreamKey> {
+        self.stranded.iter().copied()
     }
 
     pub(super) async fn next_event(&mut self) -> Option<Event> {
@@ -93,11 +99,16 @@ impl Trees {
         let (key, news) = match &event {
             Event::Packet(packet) => (packet.key, StreamNews::Packet(packet.number, &packet.body)),
             Event::Current(key) => (*key, StreamNews::Current),
-            Event::Adrift(key) => (*key, StreamNews::Adrift),
+            Event::Adrift(key) | Event::Stranded(key) => (*key, StreamNews::Adrift),
             Event::Kept(key, number) => (*key, StreamNews::Kept(*number)),
             Event::Passed(key, number) => (*key, StreamNews::Passed(*number)),
         };
         let key = StreamKey(key.0);
+        match event {
+            Event::Stranded(_) => _ = self.stranded.insert(key),
+            Event::Current(_) => _ = self.stranded.remove(&key),
+            _ => {}
+        }
         engine.handle_stream(cx, key, news)?;
         if let Some(lane) = self.outgoing.get_mut(&key) {
             match news {
@@ -120,6 +131,7 @@ impl Trees {
     /// Takes in what the engine wants. Returns the tickets of the envelopes that are dealt with.
     pub(super) fn carry(&mut self, streams: Streams, posts: Vec<Post>) -> Vec<Ticket> {
         if streams != self.wanted {
+            self.stranded.retain(|key| streams.ways.contains_key(key));
             self.incoming.retain(|key, _| streams.incoming.contains(key));
             self.outgoing.retain(|key, lane| streams.outgoing.contains(key) || lane.deadline().is_some());
             streams.incoming.iter().for_each(|&key| _ = self.incoming.entry(key).or_default());
