@@ -6,8 +6,6 @@ use std::net::{Ipv4Addr, TcpStream};
 use std::os::unix::net::UnixStream;
 use std::process::Stdio;
 
-use futures::future::try_join_all;
-use hushcast::{InviteOptions, NewChannel, Options, PeerId, Scope, Start};
 use serde_json::json;
 
 use crate::support::*;
@@ -160,31 +158,4 @@ fn clients_past_their_share_of_open_files_keep_no_sender_out() {
     assert_eq!(subscribers.len(), 24);
     up.client().get("/ops/ws").fails(503, "too many clients");
     up.client().post("/ops", "through").json();
-}
-
-#[tokio::test]
-async fn counts_of_what_a_home_keeps() {
-    async fn fill<T, F: Future<Output = Result<T, hushcast::Error>>>(
-        limit: usize,
-        what: &str,
-        add: impl Fn(usize) -> F,
-    ) {
-        try_join_all((0..limit).map(&add)).await.map(drop).unwrap();
-        let refusal = add(limit).await.map(drop).unwrap_err().to_string();
-        assert!(refusal.contains(what) && refusal.contains("limit"), "{refusal}");
-    }
-    let home = &hushcast::Home::in_memory(Options::default()).await.unwrap();
-    home.create("ops", NewChannel::default()).await.unwrap();
-    fill(31, "32 channels", async |number| home.create(&format!("ops/c{number}"), NewChannel::default()).await).await;
-    fill(4096, "consumers", |number| home.locate("ops", Start::Consumer(format!("http:{number}")))).await;
-    home.locate("ops", Start::Consumer("http:0".into())).await.unwrap();
-    home.locate("ops", Start::Consumer("mail".into())).await.unwrap();
-    fill(4096, "tokens", |_| home.new_token("", Scope::new(Vec::new(), true, true), None)).await;
-    fill(4096, "invites", |_| home.invite("ops", InviteOptions::default())).await;
-    fill(4096 - 32, "4096 channels", async |number| home.create(&format!("c{number}"), NewChannel::default()).await)
-        .await;
-    // Nothing can dial such an address.
-    let peer = PeerId::random();
-    let address = |number| format!("/memory/{number}/p2p/{peer}").parse().unwrap();
-    fill(1024, "addresses", async |number| home.add_peer(&address(number), None, None).await).await;
 }

@@ -1,4 +1,4 @@
-use std::future::ready;
+use std::{future::ready, time::Duration};
 
 use hushcast_net::{
     Config, Limits, Quota, Service, StreamProtocol,
@@ -73,6 +73,26 @@ async fn gossip_beyond_the_rate_is_slowed_and_not_lost() {
         }
         assert!(number < 2000, "nothing was slowed");
     }
+}
+
+#[tokio::test]
+async fn quiet_sender_does_not_wait_for_a_flood() {
+    let mut node = limited(Limits { messages_per_second: Quota { per_peer: 10, total: 10 }, ..Limits::default() });
+    let (mut flooder, mut quiet) = (Scripted::dialled_by(&node).await, Scripted::dialled_by(&node).await);
+    // In one frame, which leaves the node 20 s ahead of its rate.
+    let messages = (0..500).flat_map(|number| Rpc::message(number, 8).messages).collect();
+    flooder.send(Rpc { messages, ..Default::default() }).await;
+    for number in 0..500 {
+        assert_eq!(node.hear().await, number);
+    }
+    // The flood's first messages were quiet ones too, and this lets the share of those recover.
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    let slowed = count(&node, "slowed_messages");
+    for number in 500..502 {
+        quiet.send(Rpc::message(number, 8)).await;
+        assert_eq!(node.hear().await, number);
+    }
+    assert!(slowed > 0 && count(&node, "slowed_messages") == slowed);
 }
 
 #[tokio::test(flavor = "multi_thread")]
