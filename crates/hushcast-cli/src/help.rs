@@ -135,6 +135,7 @@ Examples:
   hushcast backup backup.db";
 
 pub const RESTORE: &str = "Stop the original first. Readers get one `fork` event, and no message twice.
+Open invites are closed, and so are tokens that may have been revoked since the backup.
 
 Examples:
   hushcast restore backup.db --home restored

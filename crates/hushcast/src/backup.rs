@@ -6,6 +6,7 @@ use std::path::Path;
 
 use hushcast_proto::{Context, Engine, InviteStatus, Now};
 
+use crate::access::GrantTable;
 use crate::carrier::system_time;
 use crate::db::Db;
 use crate::directory::{Directory, explain, install};
@@ -17,7 +18,7 @@ use crate::{Error, Grant};
 pub struct Withdrawn {
     /// All that were open.
     pub invites: Vec<InviteStatus>,
-    /// Those that the replaced home no longer had; without such a home, those that could read.
+    /// Over a later state of the same home, those that it no longer had; otherwise those that could read.
     pub tokens: Vec<Grant>,
 }
 
@@ -57,24 +58,32 @@ pub fn restore(backup: &Path, home: &Path, replace: bool) -> Result<Withdrawn, E
 }
 
 fn withdraw_access(copy: &Path, replaced: &Path) -> Result<Withdrawn, Error> {
-    let working = Db::open(Some(replaced)).ok().and_then(|db| db.grants().ok());
-    // A token that can only write leaks nothing, and without it alerts would be turned away.
-    let goes = |grant: &Grant| match &working {
-        Some(working) => working.values().all(|other| other.id != grant.id),
-        None => grant.scope.read || grant.scope.manage,
-    };
     let (mut db, now) = (Db::open(Some(copy))?, Now { wall: system_time(), steady: 0 });
     db.begin(now.wall)?;
-    let grants = db.grants()?.into_values().filter(|grant| goes(grant) && !grant.has_expired());
-    let tokens = grants.map(|grant| Grant::clone(&grant)).collect();
-    db.drop_grants(goes)?;
-
     let cx = &mut Context { storage: &mut db, rng: &mut rand::rng(), now };
     let mut engine = Engine::open(cx)?;
     let invites = engine.invites(now.wall);
     invites.iter().try_for_each(|invite| engine.revoke(&invite.id.to_string()))?;
     engine.poll(cx)?;
+
+    let working = grants_of(replaced, &engine.fingerprint(), now);
+    // A token that can only write leaks nothing, and without it alerts would be turned away.
+    let goes = |grant: &Grant| match &working {
+        Some(working) => working.values().all(|other| other.id != grant.id),
+        None => grant.scope.read || grant.scope.manage,
+    };
+    let grants = db.grants()?.into_values().filter(|grant| goes(grant) && !grant.has_expired());
+    let tokens = grants.map(|grant| Grant::clone(&grant)).collect();
+    db.drop_grants(goes)?;
     db.commit()?;
     db.scrub()?;
     Ok(Withdrawn { invites, tokens })
+}
+
+/// `None` unless the database can be read, and is that of the home with this fingerprint.
+fn grants_of(database: &Path, fingerprint: &str, now: Now) -> Option<GrantTable> {
+    let mut db = Db::open(Some(database)).ok()?;
+    db.begin(now.wall).ok()?;
+    let engine = Engine::open(&mut Context { storage: &mut db, rng: &mut rand::rng(), now }).ok()?;
+    db.grants().ok().filter(|_| engine.fingerprint() == fingerprint)
 }

@@ -154,6 +154,7 @@ fn a_restore_brings_back_no_invite_or_token_that_was_revoked() {
     drop(up);
 
     let elsewhere = Home::new();
+    elsewhere.ok(&["new", "made-by-mistake"]);
     for (home, working) in [(&home, [true, false, true, false]), (&elsewhere, [false, false, true, true])] {
         assert!(home.ok(&["restore", &backup, "--force"]).stderr.contains("no longer works"));
         let up = home.up_on(&bind, &[]);
