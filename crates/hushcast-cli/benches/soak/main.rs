@@ -60,7 +60,7 @@ fn main() -> ExitCode {
             scope.spawn(|| writer::by_http(keeper, "pair", Duration::from_secs(3), end)),
             scope.spawn(|| writer::by_http(writer, "ops", Duration::from_secs(1), end)),
             scope.spawn(|| writer::by_http(writer, "pair", Duration::from_secs(3), end)),
-            scope.spawn(|| writer::by_command(cron, "ops", Duration::from_secs(4), end)),
+            scope.spawn(|| writer::by_command(cron, "ops", Duration::from_secs(6), end)),
         ];
         let restarts = scope.spawn(|| restart_at_random(&mut restarted, end));
         while Instant::now() < end {
