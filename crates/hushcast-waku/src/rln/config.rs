@@ -8,6 +8,7 @@ use futures::future::BoxFuture;
 use super::Credential;
 
 /// Blanking shorter parts of a URL would leave little of an error's words.
+#[cfg(any(feature = "rln", test))]
 const SHORTEST_KEY: usize = 4;
 
 /// Settings of RLN. Every node of a network needs the same group and epoch.
