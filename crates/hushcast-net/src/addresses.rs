@@ -5,6 +5,7 @@ use std::{
     convert::Infallible,
     net::{IpAddr, Ipv6Addr, SocketAddr},
     task::{Context, Poll},
+    time::Duration,
 };
 
 use libp2p::{
@@ -17,9 +18,14 @@ use libp2p::{
     },
 };
 
+use crate::limits::Pace;
+
 /// On a full node, an address with more connections than this gives one up for a newcomer. Without such a crowd the
 /// node is simply in demand, and taking turns would only have everyone reconnect for ever.
 const CROWD: usize = 8;
+/// Behind a proxy the crowd may be honest, and each one displaced comes back to displace another. The rest are
+/// refused, and back off.
+const SWAPS_WITHIN_A_CROWD_PER_SECOND: u32 = 16;
 
 pub(crate) fn socket_of(address: &Multiaddr) -> Option<SocketAddr> {
     let mut parts = address.iter();
@@ -45,11 +51,13 @@ pub(crate) struct AddressLimit {
     crowds: HashMap<IpAddr, Vec<(PeerId, ConnectionId)>>,
     origins: HashMap<ConnectionId, IpAddr>,
     displaced: VecDeque<(PeerId, ConnectionId)>,
+    swaps: Pace,
 }
 
 impl AddressLimit {
     pub(crate) fn new(total: usize, per_address: usize) -> Self {
-        Self { total, per_address, crowds: HashMap::new(), origins: HashMap::new(), displaced: VecDeque::new() }
+        let swaps = Pace::new(SWAPS_WITHIN_A_CROWD_PER_SECOND, Duration::from_secs(1));
+        Self { total, per_address, crowds: HashMap::new(), origins: HashMap::new(), displaced: VecDeque::new(), swaps }
     }
 
     /// Fails if there is no room for one more from there. Returns the connection that has to make room, if any.
@@ -103,6 +111,9 @@ impl NetworkBehaviour for AddressLimit {
     ) -> Result<dummy::ConnectionHandler, ConnectionDenied> {
         let from = origin_of(remote)?;
         if let Some(displaced) = self.check(from)? {
+            if self.origins.get(&displaced.1) == Some(&from) && !self.swaps.try_charge(1) {
+                return Err(ConnectionDenied::new("too many connections"));
+            }
             self.remove(displaced.1);
             self.displaced.push_back(displaced);
         }
@@ -170,13 +181,14 @@ mod tests {
         assert!(accepts(&mut limit, 9, "/ip4/192.0.2.1/tcp/3"));
     }
 
-    #[test]
-    fn on_a_full_node_the_largest_crowd_makes_room_and_keeps_its_oldest_and_newest() {
+    #[tokio::test(start_paused = true)]
+    async fn on_a_full_node_the_largest_crowd_makes_room_and_keeps_its_oldest_and_newest() {
         let mut limit = AddressLimit::new(21, 512);
         assert!(accepts(&mut limit, 0, "/ip4/192.0.2.2/tcp/1"));
-        assert!((1..=100).all(|number| accepts(&mut limit, number, "/ip4/192.0.2.1/tcp/1")));
-        let mut kept = (0..=10).chain(91..=100).map(ConnectionId::new_unchecked);
+        assert_eq!((1..=100).filter(|&number| accepts(&mut limit, number, "/ip4/192.0.2.1/tcp/1")).count(), 20 + 16);
+        let mut kept = (0..=10).chain(27..=36).map(ConnectionId::new_unchecked);
         assert!(kept.all(|connection| limit.origins.contains_key(&connection)));
-        assert_eq!((limit.origins.len(), limit.displaced.len()), (21, 80));
+        assert!(accepts(&mut limit, 101, "/ip4/192.0.2.3/tcp/1"), "other addresses wait for no turn");
+        assert_eq!((limit.origins.len(), limit.displaced.len()), (21, 17));
     }
 }

@@ -23,8 +23,8 @@ use crate::{
 
 /// Replies that one service prepares or sends at once, over all peers.
 const MAX_ACTIVE_REPLIES: usize = 64;
-/// While all of those are under way, one that is not taken within this long is given up.
-const SLOW_REPLY: Duration = Duration::from_secs(2);
+/// While all of those places are taken, a reply or a large request that takes this long is given up.
+const SLOW: Duration = Duration::from_secs(2);
 /// Requests over [`SMALL_REQUEST`] that one service reads or holds at once. Further ones are left unread.
 const MAX_LARGE_REQUESTS: usize = 256;
 const SMALL_REQUEST: u64 = 8 << 10;
@@ -69,8 +69,12 @@ impl Service {
                 let exchange = async {
                     let _peer_turn = link.allowance().take_turn().await;
                     let length = read_length(&mut stream).await?;
-                    let _room = OptionFuture::from((length > SMALL_REQUEST).then(|| large_requests.acquire())).await;
-                    let request = read_body(&mut stream, length, request_limit).await?;
+                    let room = OptionFuture::from((length > SMALL_REQUEST).then(|| large_requests.acquire())).await;
+                    let request = tokio::select! {
+                        biased;
+                        request = read_body(&mut stream, length, request_limit) => request?,
+                        () = in_the_way(large_requests), if room.is_some() => return Err(io::ErrorKind::TimedOut.into()),
+                    };
                     let _service_turn = active_replies.acquire().await;
                     link.allowance().charge_bytes(request.len());
                     let reply = answer(link.clone(), request).await;
@@ -110,11 +114,11 @@ impl Service {
     }
 }
 
-/// Completes once a slow reader keeps others waiting.
-async fn in_the_way(active_replies: &Semaphore) {
+/// Completes once a slow peer keeps others waiting for one of these places.
+async fn in_the_way(places: &Semaphore) {
     loop {
-        sleep(SLOW_REPLY).await;
-        if active_replies.available_permits() == 0 {
+        sleep(SLOW).await;
+        if places.available_permits() == 0 {
             return;
         }
     }

@@ -29,6 +29,8 @@ const PATIENCE: Duration = Duration::from_secs(2);
 const STALL_LIMIT: Duration = Duration::from_secs(15);
 /// A backlog of this many budgets is hopeless.
 const HOPELESS: u64 = 8;
+/// A peer takes its time by the message, so a budget's worth of tiny ones would keep what follows waiting for seconds.
+const CONGESTING_MESSAGES: u64 = 2048;
 
 #[derive(Default)]
 pub(crate) struct Flow {
@@ -70,6 +72,7 @@ impl Flow {
         if backlog > budget * HOPELESS {
             return Load::Hopeless;
         }
+        let budget = budget.min(bytes.max(1) * CONGESTING_MESSAGES);
         if backlog > budget && state.congestion.is_none() {
             state.congestion = Some(Congestion { since: Instant::now(), ends_at_backlog: budget / 4 });
         }
@@ -251,6 +254,13 @@ mod tests {
         flow.advance(6, true, None);
         assert_eq!(flow.queue(0, 100), Load::Light);
         assert_eq!(flow.queue(800, 100), Load::Hopeless);
+    }
+
+    #[test]
+    fn tiny_messages_congest_by_their_number() {
+        let flow = Flow::default();
+        assert!((0..CONGESTING_MESSAGES).all(|_| flow.queue(64, 2 << 20) == Load::Light));
+        assert!((0..20 * CONGESTING_MESSAGES).all(|_| flow.queue(64, 2 << 20) == Load::Congested));
     }
 
     #[tokio::test]

@@ -1,5 +1,6 @@
 use std::{future::ready, time::Duration};
 
+use futures::AsyncWriteExt;
 use hushcast_net::{
     Config, Limits, Quota, Service, StreamProtocol,
     prometheus_client::{encoding::text::encode, registry::Registry},
@@ -118,4 +119,27 @@ async fn peers_that_do_not_read_their_replies_cannot_block_a_service() {
     let client = TestNet::start();
     let link = client.connect(&server).await;
     assert_eq!(link.request(SIZED, &[0], 1).await.unwrap().len(), 0);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn peers_that_do_not_finish_large_requests_cannot_block_a_service() {
+    let service = Service::requests(SIZED, 1 << 14, |_, _| ready(Vec::new()));
+    let server = TestNet::with(config(), |builder| builder.serve(service));
+    let mut stalled = Vec::new();
+    for peer in [(); 32].map(|()| TestNet::start()) {
+        let link = peer.connect(&server).await;
+        let mut streams = Vec::new();
+        for _ in 0..8 {
+            streams.push(link.open(SIZED).await.unwrap());
+            // A length of 16 KiB, and nothing of that.
+            streams.last_mut().unwrap().write_all(&[0x80, 0x80, 0x01]).await.unwrap();
+        }
+        stalled.push((peer, streams));
+    }
+
+    let client = TestNet::start();
+    let link = client.connect(&server).await;
+    // Sooner than the stalled requests would end by themselves.
+    let reply = tokio::time::timeout(Duration::from_secs(20), link.request(SIZED, &[0; 1 << 14], 1)).await;
+    assert_eq!(reply.unwrap().unwrap().len(), 0);
 }

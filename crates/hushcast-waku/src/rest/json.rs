@@ -10,13 +10,15 @@ use axum::{
 use data_encoding::{BASE64, BASE64_NOPAD};
 use futures::future::OptionFuture;
 use serde::{Deserialize, Deserializer, Serialize, de::DeserializeOwned};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::{Api, Refusal, bad_request};
 use crate::WakuMessage;
 
 /// Only a few that are larger are read at once.
 const SMALL_BODY: u64 = 64 << 10;
+/// While others wait for their turn, a large one that takes this long is given up.
+const SLOW_BODY: Duration = Duration::from_secs(2);
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A JSON body. nwaku also takes one that is labelled as plain text.
@@ -32,9 +34,21 @@ impl<T: DeserializeOwned> FromRequest<Arc<Api>> for Body<T> {
             return Err(bad_request("Invalid content type: send a body of application/json"));
         }
         let is_large = request.body().size_hint().upper().is_none_or(|size| size > SMALL_BODY);
-        let _turn = OptionFuture::from(is_large.then(|| api.large_bodies.acquire())).await;
-        let body = timeout(BODY_TIMEOUT, Bytes::from_request(request, api)).await;
-        let body = body.map_err(|_| bad_request("The body did not arrive in time: send it again"))?;
+        let read = async {
+            let _turn = OptionFuture::from(is_large.then(|| api.large_bodies.acquire())).await;
+            let in_the_way = async {
+                sleep(SLOW_BODY).await;
+                while api.large_bodies.available_permits() > 0 {
+                    sleep(SLOW_BODY).await;
+                }
+            };
+            tokio::select! {
+                body = Bytes::from_request(request, api) => Some(body),
+                () = in_the_way, if is_large => None,
+            }
+        };
+        let body = timeout(BODY_TIMEOUT, read).await.ok().flatten();
+        let body = body.ok_or_else(|| bad_request("The body did not arrive in time: send it again"))?;
         let body = body.map_err(|error| bad_request(error.body_text()))?;
         serde_json::from_slice(&body).map(Self).map_err(|error| bad_request(format!("Invalid content body: {error}")))
     }

@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use futures::{AsyncWriteExt as _, StreamExt, stream};
 use hushcast::{DEFAULT_CLUSTER, DEFAULT_SHARD_COUNT};
-use hushcast_net::{Net, StreamProtocol};
-use hushcast_waku::{Config, Multiaddr, Node, PeerId, StoreQuery, WakuMessage};
+use hushcast_net::{Net, StreamProtocol, write_frame};
+use hushcast_waku::{Config, Multiaddr, Node, PeerId, StoreQuery};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpStream, UdpSocket, UnixStream};
 use tokio::runtime::{Builder, Runtime};
@@ -35,6 +35,7 @@ pub const FLOODS: [(&str, Begin); 9] = [
 
 /// More than any lobby holds.
 const CROWD: usize = 600;
+const RELAY: StreamProtocol = StreamProtocol::new("/vac/waku/relay/2.0.0");
 const LIGHTPUSH: StreamProtocol = StreamProtocol::new("/vac/waku/lightpush/3.0.0");
 
 #[derive(Clone)]
@@ -249,17 +250,31 @@ fn streams(target: &Target) -> Flood {
     flood.after(2500)
 }
 
-/// As fast as the hub takes it, on every shard, and so to every member.
+/// A protobuf field of under 128 bytes.
+fn field(number: u8, bytes: &[u8]) -> Vec<u8> {
+    [&[number << 3 | 2, bytes.len() as u8], bytes].concat()
+}
+
+/// Tiny messages, as fast as the hub takes them, which it passes on to every member. The frames are put together
+/// here, as no node could publish at that rate.
 fn gossip(target: &Target) -> Flood {
+    const MARK: [u8; 8] = *b"numbered";
     let flood = Flood::new();
-    flood.peers(target, 2, async |node, _, _, progress| {
-        for shard in (0..DEFAULT_SHARD_COUNT).cycle() {
-            connected(&node).await;
-            let payload = [&noise(16)[..], &[0; 1008]].concat().into();
-            let message = WakuMessage { payload, content_topic: "/flood/1/noise/bytes".into(), ..Default::default() };
-            let _failed = node.publish(shard, message).await;
+    flood.peers(target, 2, async |node, net, hub, progress| {
+        let message = [field(1, &MARK), field(2, b"/flood/1/noise/bytes")].concat();
+        let gossiped = field(2, &[field(2, &message), field(4, node.pubsub_topic(0).as_bytes())].concat());
+        let at = gossiped.windows(MARK.len()).position(|bytes| bytes == MARK).unwrap();
+        let (mut frame, mut number) = (gossiped.repeat(500), rand::random::<u64>() / 2);
+        connected(&node).await;
+        let mut stream = net.link(hub).unwrap().open(RELAY).await.unwrap();
+        loop {
+            for message in frame.chunks_mut(gossiped.len()) {
+                number += 1;
+                message[at..at + MARK.len()].copy_from_slice(&number.to_be_bytes());
+            }
+            write_frame(&mut stream, &frame).await.unwrap();
             progress.step();
         }
     });
-    flood.after(3000)
+    flood.after(60)
 }

@@ -72,4 +72,5 @@ fn alerts_get_through_every_flood() {
         println!("| {name} | {} | {} MiB |", delays.join(" | "), peak_mib(&up));
         assert!(peak_mib(&up) < MEMORY_LIMIT_MIB);
     }
+    println!("{} messages were relayed", up.client().metric("waku_relay_messages_total"));
 }
