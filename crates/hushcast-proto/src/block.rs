@@ -122,7 +122,7 @@ impl Header {
         self.mark.end.index
     }
 
-    fn last_seq(&self) -> u64 {
+    pub(crate) fn last_seq(&self) -> u64 {
         self.encore.map_or(self.mark.end.seq, |encore| encore.last_seq)
     }
 
@@ -159,6 +159,16 @@ pub(crate) struct Voucher {
 }
 
 impl Voucher {
+    pub(crate) fn sign(
+        writer: &Identity,
+        conversation: ConversationId,
+        log: LogId,
+        mark: Mark,
+        digest: [u8; 32],
+    ) -> Self {
+        Self { mark, digest, signature: writer.sign(&claim(conversation, log, mark, &digest)) }
+    }
+
     pub(crate) fn id(&self) -> BlockId {
         prefix(&self.digest)
     }
@@ -187,9 +197,8 @@ impl<'a> Block<'a> {
         header: Header,
         body: &'a [u8],
     ) -> (Self, Voucher) {
-        let digest = digest(&header, body);
-        let signature = identity.sign(&claim(conversation, header.log, header.mark, &digest));
-        (Self { header, body, signature }, Voucher { mark: header.mark, digest, signature })
+        let voucher = Voucher::sign(identity, conversation, header.log, header.mark, digest(&header, body));
+        (Self { header, body, signature: voucher.signature }, voucher)
     }
 
     pub(crate) fn decode(bytes: &'a [u8]) -> Option<Self> {

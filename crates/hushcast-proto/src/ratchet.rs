@@ -16,8 +16,9 @@ use crate::secret::{ExchangeKey, Secret};
 const MOST_SKIPPED: usize = 10_000;
 /// The earliest of those whose topics are looked for at a time.
 const SOUGHT: usize = 32;
-/// A longer run of lost envelopes is cheaper to mend with a new handshake than by hashing.
-const LONGEST_SKIP: u64 = 1 << 20;
+/// A longer run of lost envelopes is mended with a new handshake. The other end names the length, and
+/// the hashing holds up every channel.
+const LONGEST_SKIP: u64 = 1 << 15;
 
 pub(crate) type SessionId = [u8; 8];
 

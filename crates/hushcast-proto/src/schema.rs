@@ -29,7 +29,13 @@ const KEYWORDS: &str = "$schema $ref $dynamicRef $recursiveRef type enum const a
 pub struct Schema {
     text: String,
     #[serde(skip)]
-    validator: OnceLock<Result<Arc<Validator>, String>>,
+    validator: OnceLock<Result<Arc<Compiled>, String>>,
+}
+
+struct Compiled {
+    validator: Validator,
+    /// In how many ways it leads back into itself.
+    loops: usize,
 }
 
 impl Schema {
@@ -41,20 +47,27 @@ impl Schema {
     /// Fails with the reason why a payload does not satisfy it. The reason quotes none of its values.
     pub fn check(&self, payload: &[u8]) -> Result<(), String> {
         let message = parse(payload).map_err(|error| format!("it is not JSON ({error})"))?;
-        let validator = self.validator().map_err(|reason| format!("the schema is unusable: {reason}"))?;
+        let Compiled { validator, loops } =
+            self.validator().map_err(|reason| format!("the schema is unusable: {reason}"))?;
         if validator.is_valid(&message) {
             return Ok(());
+        }
+        // The verdict visits each part once, but the search for a reason tries every way to it.
+        if loops.max(&1).saturating_pow(depth(&message)).saturating_mul(payload.len()) > limits::PAYLOAD {
+            return Err("it is nested too deeply to say where".into());
         }
         validator.validate(&message).map_err(|error| placed(&error, error.masked()))
     }
 
-    fn validator(&self) -> Result<&Validator, &String> {
+    fn validator(&self) -> Result<&Compiled, &String> {
         let compile = || {
             let schema = parse(self.text.as_bytes()).map_err(|error| error.to_string())?;
-            if !Expansion::new(&schema).fits(&schema) {
+            let mut expansion = Expansion::new(&schema);
+            if !expansion.fits(&schema) {
                 return Err(format!("with its references written out, it has over {MOST_NODES} parts"));
             }
-            jsonschema::validator_for(&schema).map(Arc::new).map_err(|error| placed(&error, &error))
+            let validator = jsonschema::validator_for(&schema).map_err(|error| placed(&error, &error))?;
+            Ok(Arc::new(Compiled { validator, loops: expansion.loops }))
         };
         self.validator.get_or_init(compile).as_deref()
     }
@@ -99,11 +112,16 @@ struct Expansion<'a> {
     named: Vec<(&'a str, &'a Value)>,
     path: Vec<&'a Value>,
     nodes: usize,
+    loops: usize,
 }
 
 fn children(node: &Value) -> impl Iterator<Item = (&str, &Value)> {
     let fields = node.as_object().into_iter().flatten().map(|(name, child)| (name.as_str(), child));
     fields.chain(node.as_array().into_iter().flatten().map(|child| ("", child)))
+}
+
+fn depth(node: &Value) -> u32 {
+    children(node).map(|(_, child)| depth(child) + 1).max().unwrap_or(0)
 }
 
 impl<'a> Expansion<'a> {
@@ -115,7 +133,7 @@ impl<'a> Expansion<'a> {
             named.extend(names.map(|name| (name, node)));
             unseen.extend(children(node).map(|(_, child)| child));
         }
-        Self { root, named, path: Vec::new(), nodes: 0 }
+        Self { root, named, path: Vec::new(), nodes: 0, loops: 0 }
     }
 
     /// Every part that a reference may mean.
@@ -139,6 +157,7 @@ impl<'a> Expansion<'a> {
             return false;
         }
         if self.path.iter().any(|above| std::ptr::eq(*above, node)) {
+            self.loops += 1;
             return true;
         }
         self.path.push(node);

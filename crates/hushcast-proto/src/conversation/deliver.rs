@@ -129,6 +129,11 @@ impl Conversation {
         };
         let (from, identity) = (writer.name.clone(), writer.identity);
         let may_repeat = self.begin_reading(cx, log)?;
+        let state = self.logs.edit_or_default(log);
+        // Whatever its writer signs, numbers go back only in a late message or after a fork.
+        let goes_back = header.first_seq() <= state.read;
+        let (late, may_repeat) = (late || goes_back && state.fork.is_none(), may_repeat || goes_back && !late);
+        state.read = state.read.max(header.last_seq());
         let channel = self.charter.channel_name(log.channel);
         let mut written = 0;
         for (seq, entry) in (header.first_seq()..).zip(entries) {

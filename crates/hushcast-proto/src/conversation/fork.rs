@@ -69,11 +69,11 @@ impl Conversation {
         let siblings = self.siblings(id);
         let log = self.logs.edit_or_default(id);
         let may_repeat = log.repeats || log.fork.is_some() || !siblings.is_empty() || id.writer == self.charter.me;
-        if !std::mem::replace(&mut log.read, true) && !log.superseded {
+        if log.read == 0 && !log.superseded {
             let (mut follows_another, mut reported) = (false, false);
             for sibling in siblings {
                 let log = self.logs.edit_or_default(sibling);
-                if log.read {
+                if log.read > 0 {
                     follows_another = true;
                     reported |= log.fork.is_some() && !log.superseded;
                     log.superseded = true;

@@ -29,8 +29,8 @@ pub(super) struct Log {
     /// The furthest that its writer is known, by signature, to have come.
     pub(super) top: Mark,
     pub(super) top_voucher: Option<Voucher>,
-    /// Some of it has reached the inbox.
-    pub(super) read: bool,
+    /// The highest number of a message that has reached the inbox, or zero.
+    pub(super) read: u64,
     /// Some of its messages reached the inbox from an encore, and their own blocks may yet come.
     pub(super) repeats: bool,
     /// Its writer has signed two histories.
@@ -125,6 +125,7 @@ impl Conversation {
 
     pub(super) fn forget_log(&mut self, cx: &mut Context, log: LogId) -> Stored<()> {
         self.logs.remove(log);
+        self.repairs.forget(log);
         cx.storage.delete_items(&Key::Log(self.id, log).bytes(), crate::block::HIGHEST)
     }
 

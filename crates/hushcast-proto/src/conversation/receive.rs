@@ -1,12 +1,14 @@
 //! From an opened envelope to checked, stored blocks.
 
+use std::cmp::Ordering;
+
 use super::{Conversation, EraId, Kind, Role};
 use crate::block::{Block, Header, Voucher};
 use crate::ids::{CONTROL, CONTROL_LOG, LogId};
 use crate::storage::Stored;
 use crate::{Context, Timestamp, codec, limits};
 
-/// Separate runs of blocks that one log may hold before only the next in order is taken.
+/// Separate runs of blocks that one log may hold before only the next in order, or a late one that adjoins a run, is taken.
 const MOST_RUNS: usize = 16_384;
 
 /// How an envelope came.
@@ -106,8 +108,13 @@ impl Conversation {
     fn has_room_for(&self, header: &Header) -> bool {
         self.logs.get(&header.log).is_none_or(|log| {
             let (before, _) = header.shape.reach();
-            let in_order = header.index() - before <= log.passed.index + 1;
-            in_order || log.bytes < 2 * limits::LOG_BYTES && log.held.run_count() < MOST_RUNS
+            let has_runs = log.held.run_count().max(log.kept.run_count()) < MOST_RUNS;
+            let adjoins = log.kept.contains(header.index() - 1) || log.kept.contains(header.index() + 1);
+            match (header.index() - before).cmp(&(log.passed.index + 1)) {
+                Ordering::Less => has_runs || adjoins,
+                Ordering::Equal => true,
+                Ordering::Greater => has_runs && log.bytes < 2 * limits::LOG_BYTES,
+            }
         })
     }
 

@@ -43,6 +43,11 @@ impl Repairs {
         self.wants_of(log).filter(|want| !want.insists).for_each(|want| want.indices.remove(index..index + 1));
     }
 
+    pub(super) fn forget(&mut self, log: LogId) {
+        self.asked.retain(|&(asked, _), _| asked != log);
+        self.wants.retain(|&(wanted, _), _| wanted != log);
+    }
+
     fn wants_of(&mut self, log: LogId) -> impl Iterator<Item = &mut Want> {
         self.wants.range_mut((log, 0)..=(log, MemberId::MAX)).map(|(_, want)| want)
     }

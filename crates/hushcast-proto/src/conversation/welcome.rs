@@ -36,13 +36,14 @@ impl Welcome {
     /// Whether it is for us, from the owner, and within the limits that we hold decrees to.
     pub(crate) fn is_sound(&self, ours: &PublicIdentity, inviter: &ExchangeKey) -> bool {
         let Roster { members, channels, epoch, .. } = &self.roster;
-        let channel_ids = CONTROL..MAIN + 1 + channels.len().min(limits::CHANNELS - 1) as ChannelId;
+        let channel_ids = (CONTROL..=ChannelId::MAX).take(usize::from(MAIN) + 1 + channels.len());
         matches!(self.kind, Kind::Group | Kind::Pair)
             && self.me != OWNER
             && members.get(&self.me).is_some_and(|me| me.identity == *ours)
             && members.get(&OWNER).is_some_and(|owner| owner.identity.exchange == *inviter)
             && members.len() <= limits::MEMBERS
             && members.values().all(|member| check_member_name(&member.name).is_ok())
+            && channels.len() < limits::CHANNELS
             && channels.iter().all(|name| check_channel_name(name).is_ok())
             && self.settings.iter().map(|(id, _)| *id).eq(channel_ids)
             && self.key.epoch == *epoch

@@ -1,6 +1,6 @@
 //! When to send a head, and what to put in it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Ack, Check, Head, SignedHead, Tip, digest};
 use crate::budget::{Claimant, Class};
@@ -214,15 +214,15 @@ impl Conversation {
             });
         }
         let (chosen, complete) = self.choose_acks(asking);
-        let mut ranges = MOST_RANGES;
+        // Shared out, so that one writer's holes keep no other's from being asked for.
+        let ranges = MOST_RANGES / chosen.len().max(4);
         let mut acks = Vec::new();
         for log in chosen {
             let Some(state) = self.logs.transient(log) else { continue };
             state.news = false;
             let mut missing = if asking.contains(&log) { state.missing() } else { Vec::new() };
             missing.extend(state.doubted.runs());
-            missing.truncate(ranges.min(MOST_RANGES / 4));
-            ranges -= missing.len();
+            missing.truncate(ranges);
             let vouch = std::mem::take(&mut state.vouch) || log.channel == CONTROL;
             let fork = state.fork.filter(|_| !state.superseded);
             let vouchers = state.top_voucher.filter(|_| vouch).into_iter().chain(fork.into_iter().flatten()).collect();
@@ -263,7 +263,11 @@ impl Conversation {
         let (urgent, rest): (Vec<_>, Vec<_>) =
             read.partition(|(id, log)| id.channel == CONTROL || log.news || asking.contains(id));
         let total = urgent.len() + rest.len();
-        let mut chosen: Vec<LogId> = urgent.into_iter().map(|(&id, _)| id).take(MOST_ACKS).collect();
+        let mut chosen: Vec<LogId> = urgent.into_iter().map(|(&id, _)| id).collect();
+        // Writers take turns, since one can have more branches than a head has room for.
+        let mut turns = BTreeMap::new();
+        chosen.sort_by_cached_key(|id| *turns.entry(id.writer).and_modify(|turn| *turn += 1).or_insert(0));
+        chosen.truncate(MOST_ACKS);
         let mut rest: Vec<LogId> = rest.into_iter().map(|(&id, _)| id).collect();
         let had_turn = rest.partition_point(|&id| Some(id) <= self.pulse.turn);
         rest.rotate_left(had_turn);
