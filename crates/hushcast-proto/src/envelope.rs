@@ -39,11 +39,21 @@ pub(crate) struct Nametag {
 impl Nametag {
     /// `None` for whatever is not framed as an envelope of this version.
     pub(crate) fn of(envelope: &[u8]) -> Option<Self> {
-        let (salt, rest) = envelope.split_first_chunk()?;
-        let nametag = Self { salt: *salt, mac: u64::from_le_bytes(*rest.first_chunk()?) };
+        let nametag = Self::starting(envelope)?;
         let framed =
             (SMALLEST..=LARGEST).contains(&envelope.len()) && envelope.starts_with(&nametag.header(envelope.len()));
         framed.then_some(nametag)
+    }
+
+    /// With the version, if that is a later one. Every version keeps the nametag and its own number in place.
+    pub(crate) fn of_newer(envelope: &[u8]) -> Option<(Self, u8)> {
+        let &version = envelope.get(HEADER - 1).filter(|&&version| version > VERSION)?;
+        Some((Self::starting(envelope)?, version))
+    }
+
+    fn starting(envelope: &[u8]) -> Option<Self> {
+        let (salt, rest) = envelope.split_first_chunk()?;
+        Some(Self { salt: *salt, mac: u64::from_le_bytes(*rest.first_chunk()?) })
     }
 
     fn header(self, size: usize) -> [u8; HEADER] {

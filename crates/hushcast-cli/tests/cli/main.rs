@@ -11,6 +11,7 @@ mod delivery;
 mod discovery;
 mod doctor;
 mod first_minutes;
+mod fixtures;
 mod hooks;
 mod hostile;
 mod http;

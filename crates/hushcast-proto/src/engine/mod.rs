@@ -179,6 +179,13 @@ impl Engine {
         Nametag::of(envelope).is_some_and(|nametag| !self.listeners(now, timestamp, nametag).is_empty())
     }
 
+    /// The version of an envelope that bears one of this home's nametags, and is too new to be opened. Anyone can
+    /// copy a nametag, so it is only a hint.
+    pub fn newer_version(&mut self, now: Timestamp, timestamp: Timestamp, envelope: &[u8]) -> Option<u8> {
+        let (nametag, version) = Nametag::of_newer(envelope)?;
+        (!self.listeners(now, timestamp, nametag).is_empty()).then_some(version)
+    }
+
     /// Takes in a Waku payload and its timestamp. Returns whether it is dealt with for good; if not, it
     /// is a stranger's, which writes nothing, or is to be shown again on a [refetch](Actions::refetch).
     pub fn handle_envelope(
@@ -325,7 +332,7 @@ impl Engine {
         self.joinings.save(cx.storage, Key::Joining)?;
         Ok(Actions {
             publish: std::mem::take(&mut self.carrier.ready),
-            refetch: refetch.map(|time: Timestamp| time.saturating_sub(CLOCK_SKEW)),
+            refetch: refetch.map(|time: Timestamp| time.saturating_sub(CLOCK_SKEW).max(0)),
             meshes: meshes_changed.then(|| self.conversations.values().flat_map(|it| &it.meshes).copied().collect()),
             streams: self.streams(),
             posts: std::mem::take(&mut self.carrier.posts),

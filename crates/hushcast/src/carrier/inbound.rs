@@ -1,8 +1,10 @@
 //! From the relay and the stores to the engine.
 
 use std::collections::BTreeSet;
+use std::sync::Once;
 use std::time::Duration;
 
+use hushcast_proto::envelope::VERSION;
 use hushcast_proto::{CLOCK_SKEW, Context, Engine, History, Source, Timestamp};
 use hushcast_waku::{Delivery, MessageHash, PeerId, WakuMessage};
 use tokio::time::Instant;
@@ -24,6 +26,16 @@ fn is_envelope(message: &WakuMessage) -> bool {
     message.content_topic.starts_with("/hushcast/")
 }
 
+fn warn_of_newer(version: u8) {
+    static WARNED: Once = Once::new();
+    WARNED.call_once(|| {
+        tracing::warn!(
+            "an envelope for this home has format version {version}, and this hushcast reads version {VERSION}; \
+             if a member has upgraded, upgrade too"
+        );
+    });
+}
+
 impl Carrier {
     /// Deals with a live message that is none of this home's, which needs no transaction. Returns whether it was one.
     pub(crate) fn turn_away(&mut self, news: &News, engine: &mut Engine) -> bool {
@@ -37,6 +49,9 @@ impl Carrier {
         }
         let strangers = !engine.recognises(self.clock.now().wall, millis(message), &message.payload);
         if strangers {
+            if let Some(version) = engine.newer_version(self.clock.now().wall, millis(message), &message.payload) {
+                warn_of_newer(version);
+            }
             self.seen.insert(*hash, millis(message));
             self.unopened.keep(*hash, message);
         }

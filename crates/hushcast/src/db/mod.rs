@@ -10,6 +10,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use hushcast_proto::{StorageError, Timestamp};
+use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension, Params, Row, TransactionState};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -204,6 +205,9 @@ fn connect(path: &Path) -> Result<Connection, String> {
     }
     let version = number("user_version")?;
     if version != FORMAT_VERSION {
+        // Closing would otherwise fold a crashed process's journal into the file.
+        let unfinished = path.with_extension("db-wal").metadata().is_ok_and(|journal| journal.len() > 0);
+        connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, unfinished).map_err(describe)?;
         return Err(format!(
             "it has format version {version}, and this hushcast reads version {FORMAT_VERSION}; upgrade it"
         ));

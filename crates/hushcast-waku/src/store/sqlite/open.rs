@@ -2,7 +2,7 @@
 
 use std::{error::Error, fs::OpenOptions, path::Path};
 
-use rusqlite::{Connection, OpenFlags, TransactionBehavior};
+use rusqlite::{Connection, OpenFlags, TransactionBehavior, config::DbConfig};
 
 use crate::ArchiveError;
 
@@ -19,6 +19,8 @@ pub(super) fn open(path: Option<&Path>) -> Result<Connection, ArchiveError> {
     let mut db = connect(path).map_err(failed)?;
     let found = format(&db).map_err(failed)?;
     if found > FORMAT {
+        // Closing would otherwise fold a crashed process's journal into the file.
+        db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true).map_err(|error| failed(error.into()))?;
         return Err(ArchiveError::NewerFormat { name: name(), found, supported: FORMAT });
     }
     prepare(&mut db, found).map_err(failed)?;
