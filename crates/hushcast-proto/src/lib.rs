@@ -45,6 +45,9 @@ pub use budget::{Quota, QuotaStatus};
 pub use carrier::{Destination, History, Network, Outcome, Publish, Reach, Ticket};
 pub use context::{Context, Now, Timestamp};
 pub use conversation::{Change, ChannelStatus, Expect, Expectation, Kind, MemberStatus, Progress, Receipt, Role};
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub use engine::forge;
 pub use engine::{
     Actions, CLOCK_SKEW, Engine, Interest, InviteOptions, InviteStatus, JoinOptions, JoinState, NewChannel, Once,
     Source,

@@ -12,6 +12,9 @@ mod clock;
 mod config;
 mod discovery;
 mod filter;
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub mod fuzzing;
 #[cfg(feature = "rln")]
 mod https;
 mod lightpush;

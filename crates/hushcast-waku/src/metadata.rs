@@ -67,6 +67,11 @@ fn encode(cluster: u16, shards: &[u16]) -> Bytes {
     metadata.encode_to_vec().into()
 }
 
+#[cfg(feature = "fuzzing")]
+pub(crate) fn fuzz(cluster: u16, frame: Bytes) -> bool {
+    Metadata::decode(frame).is_ok_and(|metadata| compare(cluster, metadata.cluster()).is_ok())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -253,7 +253,7 @@ impl Node {
         store::query(&relay.net.link(peer)?, selection, relay.max_message_size).await
     }
 
-    pub(crate) fn relay(&self) -> &Relay {
+    pub(crate) fn relay(&self) -> &Arc<Relay> {
         &self.0.relay
     }
 

@@ -262,6 +262,6 @@ impl Conversation {
     }
 }
 
-fn wrapping_key(ours: &Secret, theirs: &ExchangeKey) -> Secret {
+pub(super) fn wrapping_key(ours: &Secret, theirs: &ExchangeKey) -> Secret {
     ours.agree(theirs).derive("era/wrap", &[])
 }

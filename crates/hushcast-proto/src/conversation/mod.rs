@@ -8,6 +8,8 @@ mod charter;
 mod control;
 mod deliver;
 mod encore;
+#[cfg(feature = "fuzzing")]
+mod forge;
 mod fork;
 mod heads;
 mod liveness;

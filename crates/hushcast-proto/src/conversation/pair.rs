@@ -168,9 +168,14 @@ impl Conversation {
 
     /// `None` in a group.
     pub(super) fn ratchet_cargo(&mut self, cx: &mut Context, era: EraId, cargo: &Cargo) -> Option<PairPacket> {
-        let pair = self.pair.as_mut()?.edit();
         let renewal = self.charter.eras.last().filter(|newest| newest.id != era);
-        let (header, sealed) = pair.ratchet.seal(cx.rng, &codec::encode_secret(&(cargo, renewal)));
+        let plaintext = self.pair.as_ref().map(|_| codec::encode_secret(&(cargo, renewal)))?;
+        self.ratchet(cx, &plaintext)
+    }
+
+    pub(super) fn ratchet(&mut self, cx: &mut Context, plaintext: &[u8]) -> Option<PairPacket> {
+        let pair = self.pair.as_mut()?.edit();
+        let (header, sealed) = pair.ratchet.seal(cx.rng, plaintext);
         let body = Body::Ratcheted { header, sealed: sealed.into(), confirmation: pair.confirmation.clone() };
         Some(PairPacket { from: self.charter.me, body })
     }

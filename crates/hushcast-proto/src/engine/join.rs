@@ -54,7 +54,7 @@ pub(super) struct Joining {
 
 impl Joining {
     /// The handshake after our frame, and that frame.
-    fn replay(&self, identity: &Identity) -> Result<(Handshake, ByteBuf), HandshakeError> {
+    pub(super) fn replay(&self, identity: &Identity) -> Result<(Handshake, ByteBuf), HandshakeError> {
         let mut handshake = self.door.handshake(Side::Responder, &identity.exchange, &self.seed)?;
         handshake.read(&self.opening)?;
         let introduction = Introduction { name: self.member.clone(), signing: identity.public.signing };

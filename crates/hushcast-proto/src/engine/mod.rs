@@ -3,6 +3,8 @@
 mod channels;
 mod directory;
 mod feeds;
+#[cfg(feature = "fuzzing")]
+pub mod forge;
 mod join;
 mod offer;
 mod once;

@@ -133,7 +133,7 @@ pub(super) fn welcome_key(handshake: &Secret) -> Secret {
 pub(super) struct Offer {
     pub(super) door: Door,
     /// The seed of our ephemeral key, or why the invite is closed and the seed erased.
-    seed: Result<Secret, Refusal>,
+    pub(super) seed: Result<Secret, Refusal>,
     member: Option<String>,
     role: Role,
     uses_left: u32,

@@ -159,6 +159,16 @@ async fn walk(tree: &EnrTree, resolver: &TokioResolver, mut found: impl FnMut(En
     }
 }
 
+/// Reads the text as a root, and as the entry that its hash names.
+#[cfg(feature = "fuzzing")]
+pub(super) fn fuzz(tree: &EnrTree, text: &str) -> bool {
+    let hashes = [None, Some(BASE32_NOPAD.encode(&Keccak256::digest(text)[..16]))];
+    hashes.into_iter().filter_map(|hash| Step { tree: tree.clone(), hash }.interpret(text)).any(|entry| match entry {
+        Entry::Record(_) => true,
+        Entry::Steps(steps) => steps.iter().all(|step| step.name().ends_with('.')),
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -75,7 +75,10 @@ struct PeerInfo {
 pub(crate) async fn request(link: &Link, count: usize) -> Result<Vec<Enr>, ExchangeError> {
     let count = count.min(MAX_RECORDS);
     let request = Rpc { query: Some(Query { count: count as u64 }), response: None };
-    let reply = link.request(PROTOCOL, &request.encode_to_vec(), REPLY_LIMIT).await?;
+    decode_records(link.request(PROTOCOL, &request.encode_to_vec(), REPLY_LIMIT).await?, count)
+}
+
+pub(super) fn decode_records(reply: Bytes, count: usize) -> Result<Vec<Enr>, ExchangeError> {
     let response = Rpc::decode(reply).ok().and_then(|rpc| rpc.response).ok_or(ExchangeError::BadResponse)?;
     match response.status.unwrap_or(OK) {
         OK => Ok(response.peers.iter().take(count).filter_map(|peer| Enr::from_rlp(&peer.record).ok()).collect()),
@@ -127,7 +130,7 @@ pub(super) fn service(own: Enr, shared: Arc<Shared>) -> Service {
     })
 }
 
-fn answer(request: Bytes, records: impl FnOnce(usize) -> Vec<Enr>) -> Vec<u8> {
+pub(super) fn answer(request: Bytes, records: impl FnOnce(usize) -> Vec<Enr>) -> Vec<u8> {
     let response = match Rpc::decode(request).ok().and_then(|rpc| rpc.query) {
         Some(Query { count }) => {
             let records = records(count.min(MAX_RECORDS as u64) as usize);

@@ -11,6 +11,8 @@ mod dht;
 mod dns;
 mod exchange;
 mod file;
+#[cfg(feature = "fuzzing")]
+pub(crate) mod fuzzing;
 mod manager;
 mod offer;
 mod preset;

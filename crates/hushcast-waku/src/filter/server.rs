@@ -311,3 +311,15 @@ fn criteria(request: Request) -> Result<BTreeSet<Criterion>, Refusal> {
     let pubsub_topic: Arc<str> = pubsub_topic.into();
     Ok(content_topics.into_iter().map(|topic| (pubsub_topic.clone(), topic.into())).collect())
 }
+
+#[cfg(feature = "fuzzing")]
+impl Server {
+    pub(crate) fn fuzz<'a>(self: &Arc<Self>, link: &Link, requests: impl Iterator<Item = &'a [u8]>) -> bool {
+        let served = requests.filter(|request| self.answer(link, Bytes::copy_from_slice(request)).status == OK).count();
+        let mut table = lock(&self.table);
+        assert_eq!(table.criteria, table.clients.values().map(|client| client.criteria.len()).sum::<usize>());
+        table.forget(link.peer());
+        assert!(table.readers.is_empty() && table.criteria == 0);
+        served > 0
+    }
+}

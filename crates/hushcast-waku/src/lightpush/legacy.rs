@@ -73,3 +73,8 @@ async fn answer(relay: &Relay, request: Bytes) -> Rpc {
     let response = Response { is_success: refusal.is_none(), info: refusal.or_else(|| Some("OK".to_owned())) };
     Rpc { request_id, request: None, response: Some(response) }
 }
+
+#[cfg(feature = "fuzzing")]
+pub(crate) async fn fuzz(relay: &Relay, request: Bytes) -> bool {
+    answer(relay, request).await.response.is_some_and(|response| response.is_success)
+}

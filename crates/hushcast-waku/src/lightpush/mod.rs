@@ -183,3 +183,8 @@ async fn publish(relay: &Relay, topic: Option<String>, message: WireMessage) -> 
     // nwaku's clients take a count of zero for failure, so a store with no peers counts itself.
     Ok(published.peers.max(1).try_into().unwrap_or(u32::MAX))
 }
+
+#[cfg(feature = "fuzzing")]
+pub(crate) async fn fuzz(relay: &Relay, request: Bytes) -> bool {
+    answer(relay, request).await.status == OK
+}

@@ -22,6 +22,8 @@ use std::{path::PathBuf, time::Duration};
 pub use archive::ArchiveError;
 pub(crate) use archive::Record;
 pub(crate) use archiver::Archiver;
+#[cfg(feature = "fuzzing")]
+pub(crate) use protocol::fuzz;
 pub(crate) use protocol::{PROTOCOL, query, service};
 pub use query::{StoreEntry, StoreError, StorePage, StoreQuery};
 pub use retention::{InvalidRetention, Retention};

@@ -180,6 +180,16 @@ fn selection(request: Request) -> Result<Selection, StoreError> {
     .checked()
 }
 
+#[cfg(feature = "fuzzing")]
+pub(crate) async fn fuzz(archiver: Option<&Archiver>, mut frame: Bytes) -> bool {
+    if let Some(archiver) = archiver {
+        frame = answer(archiver, frame).await.encode_to_vec().into();
+    }
+    let page = decode_page(frame, page_size(Some(u64::MAX)));
+    assert!(archiver.is_none() || !matches!(page, Err(StoreError::BadResponse)));
+    page.is_ok_and(|page| !page.entries.is_empty())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

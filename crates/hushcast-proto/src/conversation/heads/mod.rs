@@ -2,6 +2,8 @@
 //!
 //! They reveal a lost last message, acknowledge, ask for repairs, carry settings and prove life.
 
+#[cfg(feature = "fuzzing")]
+mod forge;
 mod hear;
 mod tell;
 

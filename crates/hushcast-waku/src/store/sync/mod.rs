@@ -4,6 +4,8 @@
 //! and ends in a [`transfer`]. This module decides when, and with whom.
 
 mod codec;
+#[cfg(feature = "fuzzing")]
+pub(crate) mod fuzzing;
 mod reconcile;
 mod session;
 mod transfer;
@@ -79,14 +81,7 @@ struct Syncer {
 /// Serves both protocols and begins exchanges, if the node has a store.
 pub(crate) fn install(builder: &mut Builder, relay: &Arc<Relay>, config: SyncConfig) {
     let Some(archiver) = relay.archiver.clone() else { return };
-    let syncer = Arc::new(Syncer {
-        config,
-        relay: relay.clone(),
-        archiver,
-        answering: Semaphore::new(MAX_ANSWERING),
-        gathering: Semaphore::new(transfer::MAX_GATHERING),
-        intake: AsyncMutex::new(()),
-    });
+    let syncer = Arc::new(Syncer::new(config, relay.clone(), archiver));
     builder.serve(service(&syncer, session::PROTOCOL, |syncer, link, stream| async move {
         session::respond(&syncer, &link, stream).await
     }));
@@ -121,6 +116,11 @@ where
 }
 
 impl Syncer {
+    fn new(config: SyncConfig, relay: Arc<Relay>, archiver: Archiver) -> Self {
+        let (answering, gathering) = (Semaphore::new(MAX_ANSWERING), Semaphore::new(transfer::MAX_GATHERING));
+        Self { config, relay, archiver, answering, gathering, intake: AsyncMutex::new(()) }
+    }
+
     /// The relayed shards.
     fn scope(&self) -> Scope {
         let topic = |shard| pubsub_topic(self.relay.cluster, shard);

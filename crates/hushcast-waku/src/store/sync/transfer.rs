@@ -110,7 +110,7 @@ fn has_bytes_waiting(stream: &mut BufReader<Stream>) -> bool {
 }
 
 /// Stores the messages that are new, and gives them to the subscribers, oldest first.
-async fn take_in(syncer: &Syncer, frames: Vec<Bytes>) -> Result<(), StoreError> {
+pub(super) async fn take_in(syncer: &Syncer, frames: Vec<Bytes>) -> Result<(), StoreError> {
     let window = syncer.accepted_window().await?;
     let decode = |frame: Bytes| {
         let size = frame.len();
