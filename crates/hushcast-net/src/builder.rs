@@ -24,6 +24,8 @@ use crate::{
 };
 
 const COMMAND_QUEUE: usize = 64;
+/// A connection reads this many messages before the swarm routes them, and they leave in one write.
+const EVENTS_PER_CONNECTION: usize = 15;
 /// Room for a dial to every address at once, beside dead connections that are not yet noticed.
 const MAX_CONNECTIONS_PER_PEER: u32 = 32;
 const MAX_HANDSHAKES: usize = 512;
@@ -217,7 +219,9 @@ impl Builder {
         let transport = transport::build(&key, self.config.certificate.as_ref(), handshakes, metrics.clone())
             .map_err(|error| StartError::Settings(error.to_string()))?;
         let all_addresses = NonZeroU8::new(MAX_ADDRESSES_PER_PEER).unwrap_or(NonZeroU8::MIN);
-        let settings = swarm::Config::with_tokio_executor().with_dial_concurrency_factor(all_addresses);
+        let settings = swarm::Config::with_tokio_executor()
+            .with_dial_concurrency_factor(all_addresses)
+            .with_per_connection_event_buffer_size(EVENTS_PER_CONNECTION);
         Ok(Swarm::new(transport, behaviour, self.net.peer_id(), settings))
     }
 }

@@ -1,6 +1,6 @@
 //! The task that owns the swarm.
 
-use std::{collections::HashMap, future::poll_fn, pin::pin, sync::Arc, time::Duration};
+use std::{collections::HashMap, future::poll_fn, pin::pin, sync::Arc, task::Poll, time::Duration};
 
 use bytes::Bytes;
 use futures::{
@@ -32,7 +32,7 @@ use crate::{
 const INSPECTION_INTERVAL: Duration = Duration::from_secs(1);
 const SETTLE_TIMEOUT: Duration = Duration::from_secs(1);
 const HANG_UP_TIMEOUT: Duration = Duration::from_millis(200);
-/// Events taken in before a change to the peers is announced, so that a run of them is one change.
+/// Events taken in before anything else is looked at. A run of changes to the peers is then announced as one.
 const COALESCED_EVENTS: usize = 64;
 /// Every announcement costs its readers time for each peer. So beyond a few peers, each one adds
 /// this much to the pause between two, lest a crowd that arrives cost the square of its size.
@@ -148,7 +148,10 @@ impl Driver {
             }
             let next_dial = self.table.next_dial();
             tokio::select! {
-                event = self.swarm.select_next_some() => self.handle_event(event),
+                event = self.swarm.select_next_some() => {
+                    self.handle_event(event);
+                    self.take_ready_events().await;
+                }
                 Some(command) = self.commands.recv() => self.handle_command(command),
                 Some((link, outcome)) = self.admissions.next() => self.handle_admission(&link, outcome),
                 (message, verdict) = poll_fn(|cx| self.deferred.poll_next(cx)), if !self.deferred.is_empty() => {
@@ -161,7 +164,6 @@ impl Driver {
                 () = &mut stop => break,
             }
             if self.peers_changed && self.next_announcement.is_none() {
-                self.take_ready_events();
                 self.announce_peers();
             }
         }
@@ -358,12 +360,10 @@ impl Driver {
         self.peers_changed = true;
     }
 
-    fn take_ready_events(&mut self) {
+    async fn take_ready_events(&mut self) {
         for _ in 0..COALESCED_EVENTS {
-            match self.swarm.select_next_some().now_or_never() {
-                Some(event) => self.handle_event(event),
-                None => break,
-            }
+            let Poll::Ready(event) = futures::poll!(self.swarm.select_next_some()) else { break };
+            self.handle_event(event);
         }
     }
 

@@ -12,6 +12,7 @@ mod accepted;
 mod addresses;
 mod builder;
 mod config;
+mod cork;
 mod driver;
 mod files;
 mod frame;

@@ -15,7 +15,7 @@ use libp2p::{
     noise, tcp, websocket, yamux,
 };
 
-use crate::{Certificate, accepted::Visits, gossip::MeteredMuxer, metrics::Metrics};
+use crate::{Certificate, accepted::Visits, cork::CorkedYamux, gossip::MeteredMuxer, metrics::Metrics};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_YAMUX_STREAMS: usize = 256;
@@ -51,7 +51,7 @@ pub(crate) fn build(
         .or_transport(sockets())
         .upgrade(Version::V1)
         .authenticate(noise::Config::new(key)?)
-        .multiplex(SelectUpgrade::new(yamux, mplex))
+        .multiplex(SelectUpgrade::new(CorkedYamux(yamux), mplex))
         .timeout(CONNECT_TIMEOUT)
         .map(move |(peer, muxer), endpoint| {
             let muxer = match muxer {

@@ -122,6 +122,10 @@ impl Subscribers {
         Subscription(mailbox)
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        lock(&self.0).iter().flatten().all(|mailbox| mailbox.strong_count() == 0)
+    }
+
     /// Tells every subscriber that a message was dropped before it could be judged.
     pub(crate) fn miss(&self) {
         for mailbox in lock(&self.0).iter().flatten().filter_map(Weak::upgrade) {

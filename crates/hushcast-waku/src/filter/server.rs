@@ -188,6 +188,10 @@ impl Server {
         }
     }
 
+    pub(crate) fn is_idle(&self) -> bool {
+        lock(&self.table).readers.is_empty()
+    }
+
     /// Each client with its pubsub and content topics.
     #[cfg(feature = "rest")]
     pub(crate) fn subscriptions(&self) -> Vec<(PeerId, BTreeSet<Criterion>)> {

@@ -168,11 +168,32 @@ impl Relay {
             Err(Malformed::BinaryTopic) => return Verdict::Ignore.into(),
             Err(_) => return self.reject().into(),
         };
+        if self.only_passes_on() {
+            self.tally(size);
+            return self.verdict(size).into();
+        }
         let received = Received { shard, hash: message.hash(&topic), message };
         match &self.rln {
             None => self.take_in(source, topic, received, size).into(),
             Some(rln) => self.judge_proof(rln, source, (topic, received, size)),
         }
+    }
+
+    /// Nothing here looks at messages, so none needs its hash.
+    fn only_passes_on(&self) -> bool {
+        self.rln.is_none()
+            && self.archiver.is_none()
+            && self.subscribers.is_empty()
+            && self.filter.as_ref().is_none_or(|filter| filter.is_idle())
+    }
+
+    fn tally(&self, size: usize) {
+        self.metrics.messages.inc();
+        self.metrics.message_bytes.inc_by(size as u64);
+    }
+
+    fn verdict(&self, size: usize) -> Verdict {
+        if size > self.size_limit() { Verdict::Ignore } else { Verdict::Forward }
     }
 
     fn reject(&self) -> Verdict {
@@ -185,7 +206,7 @@ impl Relay {
         if let Some(relief) = self.archiver.as_ref().and_then(Archiver::backpressure) {
             source.pause_gossip(relief);
         }
-        if size > self.size_limit() { Verdict::Ignore } else { Verdict::Forward }
+        self.verdict(size)
     }
 
     pub(crate) fn prepare(&self, shard: u16, message: WakuMessage) -> Result<Prepared, PublishError> {
@@ -263,8 +284,7 @@ impl Relay {
     /// Gives a message to the store, the filter clients and the subscribers. Says whether the store took it.
     pub(crate) fn accept(&self, topic: Arc<str>, received: Received, size: usize, origin: Origin) -> bool {
         let received = Arc::new(received);
-        self.metrics.messages.inc();
-        self.metrics.message_bytes.inc_by(size as u64);
+        self.tally(size);
         let stored = self.archive(topic.clone(), received.clone(), size, origin);
         if let Some(filter) = &self.filter {
             filter.push(&topic, &received);
