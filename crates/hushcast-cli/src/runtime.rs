@@ -43,6 +43,9 @@ fn gauge<T>(read: impl FnOnce(&mut Gauge) -> T) -> Option<T> {
 }
 
 pub fn build() -> io::Result<Runtime> {
+    // glibc keeps twice the largest block that was freed, and gives the rest back. Without this one, each large message
+    // or page of a store has the kernel map its buffers anew.
+    drop(std::hint::black_box(Vec::<u8>::with_capacity(1 << 20)));
     let rest = || {
         if gauge(Gauge::should_rest) == Some(true) {
             std::thread::sleep(REST);

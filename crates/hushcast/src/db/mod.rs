@@ -58,7 +58,8 @@ impl Db {
         let unfinished = path.with_extension("db.new");
         private_file().create(true).truncate(true).open(&unfinished).map_err(|error| explain(path, error))?;
         let made = Connection::open(&unfinished).and_then(|connection| {
-            connection.execute_batch("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF")?;
+            // Larger pages speed up a flow of messages, and smaller ones the commit of a single message.
+            connection.execute_batch("PRAGMA page_size = 8192; PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF")?;
             initialise(connection)
         });
         drop(made.map_err(|error| Error::file(path, describe(error)))?);
@@ -215,7 +216,8 @@ fn connect(path: &Path) -> Result<Connection, String> {
     connection
         .execute_batch(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
-             PRAGMA secure_delete = ON; PRAGMA journal_size_limit = 16777216; PRAGMA temp_store = MEMORY",
+             PRAGMA secure_delete = ON; PRAGMA journal_size_limit = 16777216; PRAGMA temp_store = MEMORY;
+             PRAGMA cache_size = -8192",
         )
         .map_err(describe)?;
     Ok(connection)

@@ -51,8 +51,11 @@ pub(super) fn page(db: &Connection, selection: &Selection) -> Result<Option<Stor
     }
 
     let (mut entries, mut bytes) = (Vec::new(), 0);
+    let (columns, read): (_, fn(&Row) -> _) =
+        if selection.include_data { (WHOLE_ENTRY, whole_entry) } else { (BARE_ENTRY, bare_entry) };
+    let mut load = db.prepare_cached(columns)?;
     for hit in hits.iter().take(selection.limit) {
-        let entry = load(db, hit.id, selection.include_data)?;
+        let entry = load.query_row([hit.id], read)?;
         bytes += entry.message.as_ref().map_or(0, weight);
         entries.push(entry);
         if bytes >= PAGE_BYTES {
@@ -137,25 +140,23 @@ fn find(db: &Connection, hash: &MessageHash) -> Result<Option<(Hit, i64, i64)>> 
     .optional()
 }
 
-fn load(db: &Connection, id: i64, include_data: bool) -> Result<StoreEntry> {
-    if !include_data {
-        let mut select = db.prepare_cached("SELECT hash FROM messages WHERE id = ?")?;
-        let hash = MessageHash(select.query_row([id], |row| row.get(0))?);
-        return Ok(StoreEntry { hash, message: None, pubsub_topic: None });
-    }
-    db.prepare_cached(
-        "SELECT hash, pubsub_topic, content_topic, timestamp, version, meta, payload
-         FROM messages WHERE id = ?",
-    )?
-    .query_row([id], |row| {
-        let message = WakuMessage {
-            content_topic: row.get(2)?,
-            timestamp: row.get(3)?,
-            version: row.get(4)?,
-            meta: row.get::<_, Option<Vec<u8>>>(5)?.map(Bytes::from),
-            payload: row.get::<_, Vec<u8>>(6)?.into(),
-            ..Default::default()
-        };
-        Ok(StoreEntry { hash: MessageHash(row.get(0)?), message: Some(message), pubsub_topic: row.get(1)? })
-    })
+const BARE_ENTRY: &str = "SELECT hash FROM messages WHERE id = ?";
+
+fn bare_entry(row: &Row) -> Result<StoreEntry> {
+    Ok(StoreEntry { hash: MessageHash(row.get(0)?), message: None, pubsub_topic: None })
+}
+
+const WHOLE_ENTRY: &str =
+    "SELECT hash, pubsub_topic, content_topic, timestamp, version, meta, payload FROM messages WHERE id = ?";
+
+fn whole_entry(row: &Row) -> Result<StoreEntry> {
+    let message = WakuMessage {
+        content_topic: row.get(2)?,
+        timestamp: row.get(3)?,
+        version: row.get(4)?,
+        meta: row.get::<_, Option<Vec<u8>>>(5)?.map(Bytes::from),
+        payload: row.get::<_, Vec<u8>>(6)?.into(),
+        ..Default::default()
+    };
+    Ok(StoreEntry { message: Some(message), pubsub_topic: row.get(1)?, ..bare_entry(row)? })
 }
