@@ -14,6 +14,9 @@ use crate::rows::Key;
 use crate::storage::Stored;
 use crate::{Content, Context, Error, Outcome, Progress, Receipt, Severity, StorageError, Ticket, inbox, limits};
 
+/// A network may have no store at all, and there the outbox must not fill up with what has gone out.
+const MOST_CARRIED: usize = 1000;
+
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Outbox {
     accepted: u64,
@@ -122,7 +125,7 @@ impl Plain {
     }
 
     pub(super) fn land(&mut self, cx: &mut Context, ticket: Ticket, outcome: Outcome) -> Stored<()> {
-        let Some((seq, size, network)) = self.state.transient().outbox.flying.remove(&ticket) else {
+        let Some((mut seq, mut size, network)) = self.state.transient().outbox.flying.remove(&ticket) else {
             return Ok(());
         };
         let outbox = &mut self.state.edit().outbox;
@@ -139,7 +142,11 @@ impl Plain {
             Outcome::Unconfirmed if network.archive => {}
             Outcome::Unconfirmed => {
                 outbox.carried.add(seq..seq + 1);
-                return Ok(());
+                if outbox.carried.runs().flatten().nth(MOST_CARRIED).is_none() {
+                    return Ok(());
+                }
+                seq = outbox.carried.first_from(0).unwrap_or(seq);
+                size = cx.storage.body(&Key::Plain(self.id).bytes(), seq)?.map_or(0, |bytes| bytes.len() as u64);
             }
             Outcome::Stored => outbox.retries.reset(),
         }

@@ -194,6 +194,18 @@ fn what_is_sent_with_no_store_in_reach_goes_out_once_and_is_kept_for_one() {
 }
 
 #[test]
+fn without_any_store_only_the_latest_letters_are_kept_for_one() {
+    let mut world = readers(1, 1, Change::default());
+    world.move_to(0, Place::Partitioned);
+    world.act(0, |engine, cx| engine.send(cx, "ops", vec![Content::from("alert"); 1010])).unwrap();
+    world.run(HOUR);
+    assert_eq!(world.sent.len(), 1010);
+    world.move_to(0, Place::Connected);
+    world.run(HOUR);
+    assert_eq!((world.sent.len(), world.homes[0].disk.item_bytes()), (2010, 0));
+}
+
+#[test]
 fn an_id_is_the_hash_of_payload_time_nonce_and_key_and_time_decides_no_order() {
     let mut world = readers(1, 1, Change::default());
     let second = letter(&mut world, 1, 2, "second");
