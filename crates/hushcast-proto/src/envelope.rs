@@ -6,6 +6,8 @@
 //!
 //! The first four fields are the payload framing of 35/WAKU2-NOISE for a message after the handshake.
 
+use std::hash::Hasher;
+
 use rand::CryptoRng;
 use serde::Serialize;
 use siphasher::sip::SipHasher24;
@@ -72,7 +74,10 @@ pub(crate) struct TagKey([u8; 16]);
 
 impl TagKey {
     fn mac(&self, salt: [u8; 8]) -> u64 {
-        SipHasher24::new_with_key(&self.0).hash(&salt)
+        // The same as hashing the eight bytes, without the loops that a slice needs.
+        let mut hasher = SipHasher24::new_with_key(&self.0);
+        hasher.write_u64(u64::from_ne_bytes(salt));
+        hasher.finish()
     }
 
     pub(crate) fn made(&self, nametag: Nametag) -> bool {

@@ -34,6 +34,8 @@ pub(super) struct Repairs {
     wants: BTreeMap<(LogId, MemberId), Want>,
     /// The first block that each member last asked for, and how many times in a row.
     asked: BTreeMap<(LogId, MemberId), (u64, u32)>,
+    /// When the control log was last repaired from here.
+    decrees_sent_at: u64,
     remind_at: Option<u64>,
     reminders: Backoff,
 }
@@ -92,7 +94,12 @@ impl Conversation {
         let times = self.repairs.count_request((log, member), indices.first_from(0).unwrap_or(0));
         let insists = times > PATIENT_REQUESTS && cx.rng.next_u64() % members < INSISTING_MEMBERS;
         let turn = SECOND / 2 + 20 * members;
-        let due = if log.writer == self.charter.me { cx.now.steady } else { cx.after(turn) };
+        let due = match log.writer == self.charter.me {
+            // A crowd that joins at once asks for the same decrees, and those who ask meanwhile share one answer.
+            true if log == CONTROL_LOG => cx.now.steady.max(self.repairs.decrees_sent_at + 10 * members),
+            true => cx.now.steady,
+            false => cx.after(turn),
+        };
         let earlier = self.repairs.wants.get(&(log, member)).map_or(due, |want| want.due);
         self.repairs.wants.insert((log, member), Want { indices, due: due.min(earlier), envelopes: 0, insists });
         Ok(())
@@ -137,6 +144,9 @@ impl Conversation {
             return Ok(false);
         }
         want.envelopes += 1;
+        if log == CONTROL_LOG {
+            self.repairs.decrees_sent_at = cx.now.steady;
+        }
         let Load { cargo, indices, era } = self.load_up(cx, log, &indices, crate::block::CARGO_BYTES)?;
         self.repairs.wants_of(log).for_each(|want| want.indices.remove_all(&indices));
         self.publish(cx, carrier, era, None, &cargo, None);

@@ -70,7 +70,7 @@ pub struct MemberStatus {
     pub acknowledged: u64,
     /// Some message of this home's waits for its acknowledgement.
     pub behind: bool,
-    /// It has acknowledged the last join or removal.
+    /// It has acknowledged the last change to the group, such as a join or removal.
     pub knows_roster: bool,
     /// Its last sign of life.
     pub heard: Option<Timestamp>,

@@ -26,11 +26,13 @@ pub(super) struct Directory {
     /// A repeated head would otherwise ask for its repairs again.
     recent: HashSet<Nametag>,
     order: VecDeque<Nametag>,
+    has_new_keys: bool,
 }
 
 impl Directory {
     pub(super) fn invalidate(&mut self) {
         self.days.clear();
+        self.has_new_keys = true;
     }
 
     pub(super) fn has_seen(&self, nametag: Nametag) -> bool {
@@ -49,6 +51,11 @@ impl Directory {
 }
 
 impl Engine {
+    /// Whether envelopes that it did not [recognise](Self::recognises) may have become this home's since the last call.
+    pub fn take_new_keys(&mut self) -> bool {
+        std::mem::take(&mut self.directory.has_new_keys)
+    }
+
     /// The timestamp only picks the day's keys: sender and reader need not agree on the time.
     pub(super) fn listeners(&mut self, now: Timestamp, timestamp: Timestamp, nametag: Nametag) -> Vec<Listener> {
         let day = day_of(timestamp);

@@ -18,6 +18,9 @@ use crate::public::Public;
 use crate::storage::Stored;
 use crate::{Context, Error, Invite, InviteId, Refusal, Secret, Timestamp, codec};
 
+/// How long answers to others can put off a request of ours.
+const LONGEST_QUEUE: u64 = 30 * SECOND;
+
 /// How to join.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct JoinOptions {
@@ -49,7 +52,12 @@ pub(super) struct Joining {
     #[serde(skip)]
     ask_at: u64,
     #[serde(skip)]
+    asked_at: u64,
+    #[serde(skip)]
     asks: Backoff,
+    /// The name of our frame. Everyone who holds the invite hears the answers to all, and only ours is worth a handshake.
+    #[serde(skip)]
+    request: Option<RequestId>,
 }
 
 impl Joining {
@@ -104,7 +112,9 @@ impl Engine {
             seed: Secret::random(cx.rng),
             member,
             ask_at: 0,
+            asked_at: 0,
             asks: Backoff::default(),
+            request: None,
         };
         joining
             .replay(&self.identity)
@@ -150,6 +160,7 @@ impl Engine {
                 && self.carrier.budget.admit(Class::Ordinary, Claimant::Invite(id))
             {
                 joining.ask_at = cx.after(joining.asks.next(SECOND, 2, HOUR));
+                joining.asked_at = cx.now.steady;
                 alarm.set(joining.ask_at);
                 if let Ok((_, frame)) = joining.replay(&self.identity) {
                     let envelope = joining.door.request_keys().seal(cx.rng, cx.now.wall, &frame);
@@ -167,10 +178,16 @@ impl Engine {
 
     pub(super) fn handle_answer(&mut self, cx: &mut Context, id: InviteId, plaintext: &[u8]) -> Stored<()> {
         let answer = codec::decode::<(RequestId, Verdict)>(plaintext);
-        let replayed = self.joinings.get(&id).and_then(|joining| joining.replay(&self.identity).ok());
-        let (Some((request, verdict)), Some((mut handshake, frame))) = (answer, replayed) else { return Ok(()) };
+        let (Some((request, verdict)), Some(joining)) = (answer, self.joinings.transient(id)) else { return Ok(()) };
+        if joining.request.is_some_and(|ours| ours != request) {
+            // The inviter is working through a queue, which asking again would only lengthen.
+            joining.ask_at = joining.ask_at.max(cx.after(2 * SECOND).min(joining.asked_at + LONGEST_QUEUE));
+            return Ok(());
+        }
+        let Ok((mut handshake, frame)) = joining.replay(&self.identity) else { return Ok(()) };
+        joining.request = Some(request_id(&frame));
         let (last, sealed) = match verdict {
-            _ if request != request_id(&frame) => return Ok(()),
+            _ if joining.request != Some(request) => return Ok(()),
             Verdict::Welcome { frame, sealed } => (frame, sealed),
             Verdict::Refused(refusal) => {
                 self.end_joining(id, Some(refusal));

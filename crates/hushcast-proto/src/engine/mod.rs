@@ -49,8 +49,8 @@ const WINDOWS_AT_ONCE: u64 = 24;
 pub struct Actions {
     /// Envelopes to publish, in this order.
     pub publish: Vec<Publish>,
-    /// Fetch again from this time, strangers' envelopes included: some can be opened now. Record it
-    /// in the same transaction.
+    /// Show again the envelopes since this time that were not dealt with for good; strangers' too, if there are
+    /// [new keys](Engine::take_new_keys). Record it in the same transaction.
     pub refetch: Option<Timestamp>,
     /// The named topics whose meshes to be in from now on, if they have changed.
     pub meshes: Option<BTreeSet<Topic>>,

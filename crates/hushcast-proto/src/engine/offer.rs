@@ -29,6 +29,9 @@ use crate::{
 /// After its end, an invite goes on explaining itself to latecomers for this long.
 pub(super) const AFTERLIFE: u64 = 7 * DAY;
 const LONGEST_REQUEST: usize = 512;
+/// For each joiner that has yet to be heard from, the milliseconds between repeats of an answer. Every joiner hears every
+/// answer, so a crowd that asks again while its answers are queued would otherwise keep itself waiting.
+const REPEAT_SPACING: u64 = 100;
 
 /// What an invite allows.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -142,6 +145,9 @@ pub(super) struct Offer {
     requests: BTreeMap<RequestId, (Timestamp, ByteBuf)>,
     /// Those admitted. The answer is kept, for repeating, until the joiner has been heard from.
     admitted: BTreeMap<RequestId, (MemberId, Option<Verdict>)>,
+    /// The steady time before which each of those answers is not repeated.
+    #[serde(skip)]
+    under_way: BTreeMap<RequestId, u64>,
 }
 
 impl Offer {
@@ -200,6 +206,7 @@ impl Engine {
             expires,
             requests: BTreeMap::new(),
             admitted: BTreeMap::new(),
+            under_way: BTreeMap::new(),
         };
         self.offers.insert(invite.id(), offer);
         self.directory.invalidate();
@@ -262,14 +269,19 @@ impl Engine {
             let mut requests = Vec::from_iter(offer.requests.iter().map(|(&request, &(asked, _))| (asked, request)));
             requests.sort_unstable();
             for (asked, request) in requests {
-                if !self.carrier.budget.admit(Class::Ordinary, Claimant::Invite(id)) {
+                let repeat_at = self.offers.get(&id).and_then(|offer| offer.under_way.get(&request));
+                let too_soon = repeat_at.is_some_and(|&at| cx.now.steady < at);
+                if !too_soon && !self.carrier.budget.admit(Class::Ordinary, Claimant::Invite(id)) {
                     break;
                 }
-                let Some((_, frame)) = self.offers.edit(id).and_then(|offer| offer.requests.remove(&request)) else {
-                    continue;
-                };
+                let taken = self.offers.edit(id).and_then(|offer| offer.requests.remove(&request));
+                let Some((_, frame)) = taken.filter(|_| !too_soon) else { continue };
                 let verdict = self.judge(cx, id, request, asked, &frame)?;
-                if let (Some(verdict), Some(offer)) = (verdict, self.offers.get(&id)) {
+                if let (Some(verdict), Some(offer)) = (verdict, self.offers.transient(id)) {
+                    if offer.admitted.contains_key(&request) {
+                        let awaited = offer.admitted.values().filter(|(_, answer)| answer.is_some()).count() as u64;
+                        offer.under_way.insert(request, cx.now.steady + REPEAT_SPACING * awaited);
+                    }
                     let envelope = offer.door.answer_keys().seal(cx.rng, cx.now.wall, &(request, verdict));
                     self.carrier.publish(offer.door.topic(), cx.now.wall, envelope);
                 }

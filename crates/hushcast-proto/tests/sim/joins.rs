@@ -380,3 +380,16 @@ fn what_a_removal_cuts_off_is_reported_to_the_writer_and_to_its_readers() {
     assert_eq!(world.inbox(0), ["heard", "gap 2-2"]);
     assert_eq!(world.inbox(1)[3..], [r#"Dropped { first: 2, last: 3, members: ["home0"] }"#, "Removed"]);
 }
+
+#[test]
+fn requests_that_cross_their_answer_get_no_second_one() {
+    let mut world = World::group(20);
+    let (joiner, invite) = (world.add_home(Default::default()), world.invite(InviteOptions::default()));
+    world.run(SECOND);
+    let before = world.sent.len();
+    (0..10).for_each(|_| world.ask_to_join(joiner, &invite).unwrap());
+    world.run(SECOND);
+    assert_eq!(world.homes[joiner].engine.join_state(&invite), joined());
+    // Nothing else is as large as a welcome with this roster.
+    assert_eq!(world.sent[before..].iter().filter(|sent| sent.publish.payload.len() > 1024).count(), 1);
+}

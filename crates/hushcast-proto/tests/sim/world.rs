@@ -77,6 +77,8 @@ pub struct Home {
     wake: Option<u64>,
     fetch_at: Option<u64>,
     strangers: BTreeSet<usize>,
+    /// Recognised, and not yet understood.
+    premature: BTreeSet<usize>,
 }
 
 enum Happening {
@@ -155,6 +157,7 @@ impl World {
             wake: None,
             fetch_at: None,
             strangers: BTreeSet::new(),
+            premature: BTreeSet::new(),
         });
         self.move_to(self.homes.len() - 1, Place::Connected);
         self.homes.len() - 1
@@ -229,6 +232,7 @@ impl World {
         state.engine = Engine::open(&mut Context { storage: &mut state.disk, rng: &mut self.rng, now }).unwrap();
         state.life += 1;
         state.strangers.clear();
+        state.premature.clear();
         self.move_to(home, self.homes[home].place);
     }
 
@@ -284,7 +288,10 @@ impl World {
         if let Some(since) = actions.refetch {
             let state = &mut self.homes[home];
             state.disk.fetched = state.disk.fetched.min(since);
-            state.strangers.clear();
+            state.premature.clear();
+            if state.engine.take_new_keys() {
+                state.strangers.clear();
+            }
             self.plan_fetch(home, 10);
         }
         if let Some(at) = actions.wake.filter(|&at| self.homes[home].wake != Some(at)) {
@@ -341,8 +348,12 @@ impl World {
                 .map(|()| true)?),
             _ => Ok(engine.handle_envelope(cx, source, *timestamp, payload)?),
         })?;
-        let state = &mut self.homes[home];
-        let seen = if ours { &mut state.disk.ours } else { &mut state.strangers };
+        let (now, state) = (self.now(home).wall, &mut self.homes[home]);
+        let seen = match ours {
+            true => &mut state.disk.ours,
+            false if state.engine.recognises(now, *timestamp, payload) => &mut state.premature,
+            false => &mut state.strangers,
+        };
         seen.insert(number);
         Ok(ours)
     }
@@ -376,7 +387,7 @@ impl World {
             let first = self.sent.partition_point(|sent| START + (sent.at as i64) < start - STORE_TOLERANCE);
             for number in first..self.sent.len() {
                 let (Sent { at, stored, publish, .. }, state) = (&*self.sent[number], &self.homes[home]);
-                let seen = state.disk.ours.contains(&number) || state.strangers.contains(&number);
+                let seen = [&state.disk.ours, &state.strangers, &state.premature].iter().any(|it| it.contains(&number));
                 let matches = (start..=until).contains(&publish.timestamp) && self.sent[number].matches(&interest);
                 if *stored && *at >= self.pruned_before && matches && !seen {
                     self.show(home, number, Source::Request).inspect_err(|_| {

@@ -53,7 +53,7 @@ impl Carrier {
                 warn_of_newer(version);
             }
             self.seen.insert(*hash, millis(message));
-            self.unopened.keep(*hash, message);
+            self.strangers.keep(*hash, message);
         }
         strangers
     }
@@ -105,7 +105,7 @@ impl Carrier {
         )?;
         db.keep_envelope(payload, hash, timestamp, done)?;
         if !done {
-            self.unopened.keep(*hash, message);
+            self.premature.keep(*hash, message);
         }
         Ok(done)
     }
@@ -123,6 +123,7 @@ impl Carrier {
             task,
             ceiling: Timestamp::MAX,
             round: self.stores.round,
+            started_at: Instant::now(),
             saved_at: Instant::now(),
         };
         if let Some(state) = self.stores.stores.get_mut(&store) {
@@ -195,13 +196,18 @@ impl Carrier {
 
     /// A new plain topic may want messages that went to another channel, and those are not kept at hand.
     pub(crate) fn expect_new_topic(&mut self) {
-        self.unopened.lose_until(self.clock.now().wall);
+        self.premature.lose_until(self.clock.now().wall);
     }
 
     /// The engine has keys or topics now that it lacked when envelopes from `since` on went by. Going
     /// back to the stores shows them that something then concerned us, so it is the last resort.
     pub(super) fn refetch(&mut self, since: Timestamp, engine: &mut Engine, db: &mut Db) -> Stored<()> {
-        let (at_hand, complete) = self.unopened.take_since(since);
+        let (mut at_hand, mut complete) = self.premature.take_since(since);
+        if engine.take_new_keys() {
+            let (strangers, all_there) = self.strangers.take_since(since);
+            at_hand.extend(strangers);
+            complete &= all_there;
+        }
         for (hash, message) in at_hand {
             self.take_in(&hash, &message, Source::Request, engine, db)?;
         }

@@ -114,7 +114,9 @@ pub(crate) struct Carrier {
     stores: Stores,
     passes: u64,
     seen: Seen,
-    unopened: Unopened,
+    /// Apart, since strangers' envelopes are many and matter only after a change of keys.
+    strangers: Unopened,
+    premature: Unopened,
     /// The start and the topics of the latest pass.
     asked_for: (Timestamp, BTreeSet<Topic>),
     /// The session in which each named peer was last asked the time, when, and whether it has yet to say.
@@ -140,6 +142,7 @@ impl Carrier {
             peers::start_node(&mut remembered, (db, directory.as_ref()), &proving, &options, &runtime).await?;
         db.remember(&remembered)?;
         let (reports, news) = mpsc::channel(8);
+        let gone_by = db.furthest_fetched()? + CLOCK_SKEW;
         let mut carrier = Self {
             directory,
             runtime,
@@ -163,7 +166,8 @@ impl Carrier {
             stores: Stores::new(node.peer_id()),
             passes: 0,
             seen: Seen::default(),
-            unopened: Unopened::new(db.furthest_fetched()? + CLOCK_SKEW),
+            strangers: Unopened::new(gone_by),
+            premature: Unopened::new(gone_by),
             asked_for: Default::default(),
             timekeepers: BTreeMap::new(),
             told: Network::default(),

@@ -17,6 +17,8 @@ const INTERVAL: Duration = Duration::from_secs(10);
 const SECOND_PASS: Duration = Duration::from_millis(1200);
 /// While a command waits for an answer from the network.
 const EAGER_INTERVAL: Duration = Duration::from_millis(400);
+/// Or this many times as long as the last pass took.
+const EAGER_REST: u32 = 8;
 /// Once one store has been read, writing waits this much longer for the others…
 const STRAGGLERS: Duration = Duration::from_millis(250);
 /// …and the end of catch-up this long for one that is silent, or has yet to connect.
@@ -39,6 +41,7 @@ pub(super) struct Running {
     /// Its progress may not be recorded past this, because a refetch came while it ran.
     pub(super) ceiling: Timestamp,
     pub(super) round: u64,
+    pub(super) started_at: Instant,
     pub(super) saved_at: Instant,
 }
 
@@ -56,6 +59,8 @@ pub(super) struct Store {
     finished: u64,
     passes: u32,
     ended_at: Instant,
+    /// How long the last pass took.
+    took: Duration,
     pub(super) answered_at: Instant,
     pub(super) fruitful_at: Instant,
     pub(super) through: Option<Timestamp>,
@@ -112,6 +117,7 @@ impl Stores {
                     finished: 0,
                     passes: 0,
                     ended_at: now,
+                    took: Duration::ZERO,
                     answered_at: now,
                     fruitful_at: if named { now } else { self.round_at },
                     through: None,
@@ -142,6 +148,7 @@ impl Stores {
         let Some(store) = self.stores.get_mut(&id) else { return };
         let Some(running) = store.running.take() else { return };
         (store.finished, store.ended_at) = (running.round, Instant::now());
+        store.took = running.started_at.elapsed();
         store.passes = store.passes.saturating_add(1);
         store.error = result.err();
         if id != self.own && store.error.is_none() {
@@ -157,7 +164,8 @@ impl Stores {
                 _ if store.finished < self.round => Duration::ZERO,
                 // All that enters our own archive has come to us live.
                 _ if id == self.own && store.error.is_none() => return None,
-                _ if eager => EAGER_INTERVAL,
+                // A crowd that waits for news from a busy store must not be what keeps it busy.
+                _ if eager => (EAGER_REST * store.took).clamp(EAGER_INTERVAL, INTERVAL),
                 1 => SECOND_PASS,
                 _ => INTERVAL,
             };

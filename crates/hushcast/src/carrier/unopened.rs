@@ -1,4 +1,4 @@
-//! The latest envelopes that could not be opened, in case the keys for them are about to come.
+//! The latest envelopes that could not be dealt with, in case their keys or their writer's name are about to come.
 
 use std::collections::VecDeque;
 

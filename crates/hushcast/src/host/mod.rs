@@ -1,5 +1,6 @@
 //! The process that holds a home: one thread with the engine and the database, a node, and the socket.
 
+mod doze;
 mod requests;
 mod room;
 mod waiting;

@@ -10,6 +10,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep_until};
 
 use super::Call;
+use super::doze::Doze;
 use super::waiting::Waiter;
 use crate::access::GrantTable;
 use crate::carrier::{Carrier, News};
@@ -28,8 +29,6 @@ const PROVING: Duration = Duration::from_secs(3);
 const PRUNE_INTERVAL: Duration = Duration::from_secs(3600);
 /// That interval stands still while the machine sleeps. By this time, peers have put a wrong clock right.
 const PRUNE_AFTER_SLEEP: Duration = Duration::from_secs(5);
-/// While only strangers' messages come, and often, they are looked at this far apart: a wake-up costs more than they do.
-const STRANGERS: Duration = Duration::from_millis(10);
 /// After a failed transaction, as on a full disk.
 const RETRY: Duration = Duration::from_millis(500);
 
@@ -95,14 +94,14 @@ impl Worker {
         mut stop: oneshot::Receiver<()>,
     ) -> Result<(), Error> {
         let mut parting: Option<Instant> = None;
-        let (mut deaf_until_next, mut strangers_at) = (None, Instant::now());
+        let mut doze = Doze::new();
         let result = loop {
             let mut news = Vec::new();
             let mut calls = Vec::new();
             let retry = self.failure.as_ref().map(|(_, at)| *at).filter(|&at| at > Instant::now());
             let due = retry.or(self.wake).into_iter().chain(parting).min().unwrap_or(self.prune_at);
-            let (deaf_until, was_parting) = (deaf_until_next.take(), parting.is_some());
-            let wake = deaf_until.map_or(due, |until: Instant| until.min(due));
+            let (deaf_until, was_parting) = (doze.take(), parting.is_some());
+            let wake = deaf_until.map_or(due, |until| until.min(due));
             tokio::select! {
                 _ = &mut stop, if parting.is_none() => {
                     let proving = self.engine.quota(0).map_or(Duration::ZERO, |_| PROVING);
@@ -122,8 +121,9 @@ impl Worker {
             news.drain(..strangers);
             let now = Instant::now();
             if news.is_empty() && calls.is_empty() && due > now && was_parting == parting.is_some() {
-                let crowded = strangers > 0 && now - std::mem::replace(&mut strangers_at, now) < 2 * STRANGERS;
-                deaf_until_next = crowded.then_some(now + STRANGERS);
+                if strangers > 0 {
+                    doze.heard_only_strangers(now);
+                }
                 continue;
             }
             if let Err(error) = self.turn(calls, news).await {
