@@ -18,7 +18,7 @@ use crate::{Error, Grant};
 pub struct Withdrawn {
     /// All that were open.
     pub invites: Vec<InviteStatus>,
-    /// Over a later state of the same home, those that it no longer had; otherwise those that could read.
+    /// Those that could read, and over another state of the same home, those that it did not have.
     pub tokens: Vec<Grant>,
 }
 
@@ -68,9 +68,9 @@ fn withdraw_access(copy: &Path, replaced: &Path) -> Result<Withdrawn, Error> {
 
     let working = grants_of(replaced, &engine.fingerprint(), now);
     // A token that can only write leaks nothing, and without it alerts would be turned away.
-    let goes = |grant: &Grant| match &working {
-        Some(working) => working.values().all(|other| other.id != grant.id),
-        None => grant.scope.read || grant.scope.manage,
+    let goes = |grant: &Grant| {
+        let revoked = working.as_ref().is_some_and(|working| working.values().all(|other| other.id != grant.id));
+        revoked || grant.scope.read || grant.scope.manage
     };
     let grants = db.grants()?.into_values().filter(|grant| goes(grant) && !grant.has_expired());
     let tokens = grants.map(|grant| Grant::clone(&grant)).collect();

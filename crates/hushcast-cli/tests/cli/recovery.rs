@@ -155,7 +155,7 @@ fn a_restore_brings_back_no_invite_or_token_that_was_revoked() {
 
     let elsewhere = Home::new();
     elsewhere.ok(&["new", "made-by-mistake"]);
-    for (home, working) in [(&home, [true, false, true, false]), (&elsewhere, [false, false, true, true])] {
+    for (home, working) in [(&home, [false, false, true, false]), (&elsewhere, [false, false, true, true])] {
         assert!(home.ok(&["restore", &backup, "--force"]).stderr.contains("no longer works"));
         let up = home.up_on(&bind, &[]);
         let works = |client: &Client| up.client().with_token(&client.token).get("/v1/channels").status == 200;
