@@ -34,12 +34,23 @@ impl Session {
 
     /// Opens a home that exists.
     pub async fn home(&mut self) -> Outcome<Home> {
-        let options = NodeOptions::load(&self.folder()?)?.for_passing_command()?;
-        self.open(Options { must_exist: true, ..options }).await
+        self.open(Options { must_exist: true, ..self.options()? }).await
     }
 
     pub async fn home_or_new(&mut self) -> Outcome<Home> {
-        self.open(NodeOptions::load(&self.folder()?)?.for_passing_command()?).await
+        self.open(self.options()?).await
+    }
+
+    /// A mistake in the file must not cost an alert while `up` runs with what the file said before.
+    fn options(&self) -> Outcome<Options> {
+        let folder = self.folder()?;
+        match NodeOptions::load(&folder).and_then(|options| options.for_passing_command()) {
+            Err(failure) if Home::is_served(&folder).unwrap_or(false) => {
+                note(format!("going on with the options of the running `up`: {}", failure.message));
+                Ok(Options::default())
+            }
+            options => options,
+        }
     }
 
     /// Opens a home that exists, and without `up` hears what is new before anything is reported.

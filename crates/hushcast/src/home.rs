@@ -48,6 +48,12 @@ impl Home {
         Self::attach(Some(Directory::open(folder.as_ref(), options.must_exist)?), options).await
     }
 
+    /// Whether some process runs the home in `folder` with [`Options::serve`]. Its options then hold, and not those
+    /// given to [`open`](Self::open).
+    pub fn is_served(folder: impl AsRef<Path>) -> Result<bool, Error> {
+        Directory::open(folder.as_ref(), true)?.is_claimed()
+    }
+
     /// Makes a home that lasts until it is closed or dropped.
     pub async fn in_memory(options: Options) -> Result<Self, Error> {
         Self::attach(None, options).await

@@ -160,7 +160,7 @@ fn channel_words(channel: &ChannelStatus) -> String {
         let remarks = [
             (member.silent, "silent"),
             (member.behind, "behind"),
-            (!member.knows_roster, "has not heard of the last join or removal"),
+            (!member.knows_roster, "has not heard of the last change to the group"),
         ];
         let remarks: Vec<_> = remarks.into_iter().filter_map(|(applies, remark)| applies.then_some(remark)).collect();
         [

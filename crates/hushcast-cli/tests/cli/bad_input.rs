@@ -115,7 +115,12 @@ fn the_configuration_file_is_read_and_its_mistakes_are_located() {
     write(
         "\u{feff}# saved on Windows\r\ncluster = 5\r\nshard-count = 4\r\nshard = [0, 1]\r\nretention = \"time:1d\"\r\n",
     );
-    drop(home.up(&["--shard-count", "2"]));
+    let up = home.up(&["--shard-count", "2"]);
+    write("retenton = \"time:30d\"\n");
+    assert!(home.ok(&["new", "ops"]).stderr.contains("retenton"));
+    home.ok(&["send", "ops", "disk full", "--wait", "queued"]);
+    assert_eq!(home.news(), ["disk full"]);
+    drop(up);
     write("");
     assert_eq!((home.status()["cluster"].as_u64(), home.status()["shard_count"].as_u64()), (Some(5), Some(2)));
     write("cluster = 5\nclustre = 6\n");
