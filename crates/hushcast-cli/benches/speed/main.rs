@@ -5,9 +5,14 @@
 #![allow(clippy::unwrap_used, reason = "a benchmark has nobody to report errors to")]
 
 mod commands;
+mod feeds;
+mod floor;
+mod group;
 mod http;
 mod load;
 mod middle;
+#[path = "../trees/nodes.rs"]
+mod nodes;
 mod plot;
 mod private;
 mod relay;
@@ -25,7 +30,7 @@ use crate::table::Table;
 type Part = fn(&mut Table);
 
 fn main() {
-    let parts: [(&str, Part); 7] = [
+    let parts: [(&str, Part); 9] = [
         ("relay", relay::measure),
         ("store", store::measure),
         ("http", http::measure),
@@ -33,6 +38,8 @@ fn main() {
         ("strangers", relay::measure_strangers),
         ("commands", commands::measure),
         ("scale", scale::measure),
+        ("feeds", feeds::measure),
+        ("group", group::measure),
     ];
     let chosen: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
     let mut table = Table::default();
@@ -62,6 +69,10 @@ fn median_of(runs: usize, mut work: impl FnMut()) -> f64 {
     percentile(&(0..runs).map(|_| timed(&mut work)).collect::<Vec<_>>(), 50)
 }
 
+fn runtime() -> tokio::runtime::Runtime {
+    tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap()
+}
+
 fn block_on<T>(work: impl Future<Output = T>) -> T {
-    tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap().block_on(work)
+    runtime().block_on(work)
 }

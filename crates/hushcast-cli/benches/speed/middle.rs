@@ -1,7 +1,7 @@
 //! The node in the middle, as a process of its own.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use hushcast_testkit::Nwaku;
@@ -51,13 +51,8 @@ impl Middle {
         format!("/proc/{pid}").into()
     }
 
-    /// The time that its threads have spent on a processor, of those whose names begin so.
     pub fn cpu(&self, name: &str) -> Duration {
-        let threads = fs::read_dir(self.process().join("task")).unwrap().map(|thread| thread.unwrap().path());
-        let named =
-            threads.filter(|thread| fs::read_to_string(thread.join("comm")).is_ok_and(|it| it.starts_with(name)));
-        let stats = named.filter_map(|thread| fs::read_to_string(thread.join("schedstat")).ok());
-        stats.map(|stat| Duration::from_nanos(stat.split(' ').next().unwrap().parse().unwrap())).sum()
+        cpu(&self.process(), name)
     }
 
     /// `VmRSS` is what is resident now, and `VmHWM` the most that ever was.
@@ -78,4 +73,12 @@ impl Middle {
             .map(|file| file.len())
             .sum()
     }
+}
+
+/// The time that the threads of a folder in `/proc` have spent on a processor, of those whose names begin so.
+pub fn cpu(process: &Path, name: &str) -> Duration {
+    let threads = fs::read_dir(process.join("task")).unwrap().map(|thread| thread.unwrap().path());
+    let named = threads.filter(|thread| fs::read_to_string(thread.join("comm")).is_ok_and(|it| it.starts_with(name)));
+    let stats = named.filter_map(|thread| fs::read_to_string(thread.join("schedstat")).ok());
+    stats.map(|stat| Duration::from_nanos(stat.split(' ').next().unwrap().parse().unwrap())).sum()
 }

@@ -8,10 +8,10 @@ use std::{env, thread};
 use futures::{StreamExt, TryStreamExt, stream};
 use hushcast::{Event, Home, Listener, Options, Serve};
 
-use crate::middle::{CLUSTER, Middle};
+use crate::middle::{CLUSTER, Middle, cpu};
 use crate::support::{Running, writer_and_reader};
 use crate::table::{Figure, Table};
-use crate::{block_on, percentile, timed};
+use crate::{block_on, floor, percentile, timed};
 
 const SIZE: usize = 200;
 const PACED: usize = 1000;
@@ -25,8 +25,18 @@ pub fn measure(table: &mut Table) {
     let middle = Middle::hushcast(true);
     let (writer, reader) = writer_and_reader(&[middle.address()], &[&format!("cluster = {CLUSTER}")], "group");
     let mut sender = writer.command(&["send", "ops", "--lines"]);
-    let (delays, lines) = Ends::new(&mut sender, &mut reader.command(&["listen", "ops"])).figures(1, 100_000);
-    drop(middle);
+    let (mut ends, count) = (Ends::new(&mut sender, &mut reader.command(&["listen", "ops"])), 100_000);
+    let (delays, before) = (ends.delays(), ends.cpu() + middle.cpu(""));
+    let lines = ends.rate(1, count);
+    let each = Figure((ends.cpu() + middle.cpu("") - before).as_secs_f64() * 1e6 / count as f64, "µs");
+    drop((ends, middle));
+
+    table.floor(
+        "CPU of writer, relay and reader for a private message of 200 B, by `send --lines`",
+        each,
+        floor::private_flow(SIZE),
+    );
+    table.floor("Its delay when it is alone", Figure(1000.0 * percentile(&delays, 50), "µs"), floor::private_delay());
 
     let theirs = js_waku();
     let rate = ("js-waku", theirs.as_ref().map(|(_, rate)| *rate));
@@ -55,15 +65,13 @@ impl Ends {
         Self { reader: Running::start(reader), writer: Running::start(writer.stdin(Stdio::piped())) }
     }
 
-    /// Each line's delay at 100 a second, and then the rate of some rounds of `count` lines given at once.
-    fn figures(mut self, rounds: usize, count: usize) -> (Vec<Duration>, f64) {
-        let mut input = self.writer.child.stdin.take().unwrap();
-        let line = |number: usize| format!("{number:0SIZE$}\n");
-        let hear = |count| {
-            (0..count)
-                .map(|_| (self.reader.try_line().unwrap().parse::<usize>().unwrap(), Instant::now()))
-                .collect::<Vec<_>>()
-        };
+    fn cpu(&self) -> Duration {
+        [&self.writer, &self.reader].map(|end| cpu(format!("/proc/{}", end.child.id()).as_ref(), "")).into_iter().sum()
+    }
+
+    /// Each line's delay at 100 a second.
+    fn delays(&mut self) -> Vec<Duration> {
+        let (input, hear) = (self.writer.child.stdin.as_mut().unwrap(), |count| hear(&self.reader, count));
         // Until both have connected, and warmed up.
         thread::sleep(Duration::from_secs(5));
         for number in 0..20 {
@@ -84,6 +92,12 @@ impl Ends {
             let heard = hear(PACED);
             (sending.join().unwrap(), heard)
         });
+        heard.into_iter().map(|(number, at)| at - sent[number]).collect()
+    }
+
+    /// Lines a second, over some rounds of `count` lines given at once.
+    fn rate(&mut self, rounds: usize, count: usize) -> f64 {
+        let (input, hear) = (self.writer.child.stdin.as_mut().unwrap(), |count| hear(&self.reader, count));
         let round = |first: usize| {
             let lines: String = (first..first + count).map(line).collect();
             timed(|| {
@@ -96,11 +110,16 @@ impl Ends {
             })
         };
         let took: Duration = (PACED..).step_by(count).take(rounds).map(round).sum();
-        (
-            heard.into_iter().map(|(number, at)| at - sent[number]).collect(),
-            (rounds * count) as f64 / took.as_secs_f64(),
-        )
+        (rounds * count) as f64 / took.as_secs_f64()
     }
+}
+
+fn line(number: usize) -> String {
+    format!("{number:0SIZE$}\n")
+}
+
+fn hear(reader: &Running, count: usize) -> Vec<(usize, Instant)> {
+    (0..count).map(|_| (reader.try_line().unwrap().parse().unwrap(), Instant::now())).collect()
 }
 
 /// Its two ends are light clients of the same kind of relay as hushcast's.
@@ -114,8 +133,9 @@ fn js_waku() -> Option<(Vec<Duration>, f64)> {
         command.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../hushcast-testkit/js-waku"));
         command
     };
+    let mut ends = Ends::new(&mut end("writer"), &mut end("reader"));
     // Given a thousand at once, it does not deliver them all.
-    Some(Ends::new(&mut end("writer"), &mut end("reader")).figures(10, 50))
+    Some((ends.delays(), ends.rate(10, 50)))
 }
 
 /// Two homes on disk in this process. The rates with one `send` at a time, and with many.

@@ -8,7 +8,7 @@ use crate::load::{Load, random_message};
 use crate::middle::Middle;
 use crate::support::Home;
 use crate::table::{Figure, Table};
-use crate::{block_on, percentile};
+use crate::{block_on, floor, percentile};
 
 const SECONDS: f64 = 10.0;
 /// KiB, messages a second, and the target for CPU.
@@ -18,6 +18,10 @@ const TRIAL: f64 = 3.0;
 
 pub fn measure(table: &mut Table) {
     let (ours, theirs) = (steady(&Middle::hushcast(false)), Middle::nwaku(false).map(|nwaku| steady(&nwaku)));
+    let costs = ours.iter().filter(|(_, Figure(_, unit), _)| *unit == "µs");
+    for ((kib, rate, _), (work, cost, _)) in LOADS.into_iter().zip(costs) {
+        table.floor(work, *cost, floor::relay(kib << 10, rate));
+    }
     for (place, (work, figure, target)) in ours.into_iter().enumerate() {
         table.contest(&work, figure, ("nwaku", theirs.as_ref().map(|theirs| theirs[place].1.0)), target);
     }

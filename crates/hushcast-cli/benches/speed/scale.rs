@@ -1,15 +1,12 @@
 //! Features at a usual size and at ten times that, to show what grows.
 
-use std::time::{Duration, Instant};
-
 use futures::future::join_all;
-use hushcast::{Content, InviteOptions, JoinOptions, Options, Stage};
+use hushcast::Content;
 use hushcast_waku::{Delivery, FilterTopic};
 use serde_json::json;
 
 use crate::load::{Load, TOPIC, client, random_message};
 use crate::middle::Middle;
-use crate::private::serving;
 use crate::support::Home;
 use crate::table::{Figure, Table};
 use crate::{block_on, median_of, timed};
@@ -19,17 +16,12 @@ type Figures = Vec<(String, Figure)>;
 pub fn measure(table: &mut Table) {
     table.growth(100_000, inbox);
     table.growth(1000, alerts);
-    table.growth(4, group);
     table.growth(50, fan_out);
     table.growth(20, schema);
 }
 
 fn millis(work: &str, millis: f64) -> (String, Figure) {
     (work.into(), Figure(millis, "ms"))
-}
-
-fn since(started: Instant) -> f64 {
-    started.elapsed().as_secs_f64() * 1000.0
 }
 
 fn inbox(count: usize) -> Figures {
@@ -66,37 +58,6 @@ fn alerts(count: usize) -> Figures {
             median_of(3, || assert_eq!(home.ok(&["alerts", "ops"]).text().lines().count(), count + 1)),
         ),
     ]
-}
-
-/// Homes in memory, all in this process, around one that serves.
-fn group(members: usize) -> Figures {
-    block_on(async {
-        let owner = hushcast::Home::in_memory(serving()).await.unwrap();
-        owner.create("ops", Default::default()).await.unwrap();
-        let invite = owner.invite("ops", InviteOptions { uses: members as u32, ..Default::default() }).await.unwrap();
-        let join = async |number: usize| {
-            let home = hushcast::Home::in_memory(Options::default()).await.unwrap();
-            home.join(&invite, JoinOptions { member: Some(format!("member{number}")), name: None }).await.unwrap();
-            home
-        };
-        let started = Instant::now();
-        let homes = join_all((1..members).map(join)).await;
-        let joining = since(started);
-        let settled = owner.send("ops", "settled").await.unwrap();
-        owner.wait("ops", settled, Stage::Delivered).await.unwrap();
-        tokio::time::sleep(Duration::from_secs(2)).await;
-
-        let started = Instant::now();
-        owner.send("ops", "disk full").await.unwrap();
-        join_all(homes.iter().map(|home| home.events("ops", 1, true)))
-            .await
-            .into_iter()
-            .for_each(|events| drop(events.unwrap()));
-        vec![
-            millis(&format!("A group of {members}: all join at once"), joining),
-            millis("One message reaches them all", since(started)),
-        ]
-    })
 }
 
 fn fan_out(clients: usize) -> Figures {

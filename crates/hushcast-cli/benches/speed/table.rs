@@ -1,6 +1,8 @@
-//! The figures, as two tables in Markdown.
+//! The figures, as three tables in Markdown.
 
 use std::fmt;
+
+use crate::floor::Floor;
 
 #[derive(Clone, Copy)]
 pub struct Figure(pub f64, pub &'static str);
@@ -37,6 +39,7 @@ pub struct Table {
     pub contests: Vec<Contest>,
     /// Work at its usual size, and at ten times that.
     timings: Vec<(String, Figure, Option<Figure>)>,
+    floors: Vec<(String, Figure, Floor)>,
 }
 
 impl Table {
@@ -61,6 +64,10 @@ impl Table {
         self.timings.push((work.into(), usual, tenfold));
     }
 
+    pub fn floor(&mut self, work: &str, ours: Figure, floor: Floor) {
+        self.floors.push((work.into(), ours, floor));
+    }
+
     /// Runs `measure` at a size and at ten times that. It gives the name and figure of each thing that it timed.
     pub fn growth(&mut self, size: usize, measure: impl Fn(usize) -> Vec<(String, Figure)>) {
         for ((work, usual), (_, tenfold)) in measure(size).into_iter().zip(measure(10 * size)) {
@@ -78,6 +85,17 @@ impl fmt::Display for Table {
             let missed = if contest.ratio().is_some_and(|ratio| Some(ratio) < *target) { ", **missed**" } else { "" };
             let target = target.map(|target| format!("{target}×{missed}")).unwrap_or_default();
             writeln!(f, "| {work} | {ours} | {rival}: {theirs} | {ratio} | {target} |")?;
+        }
+        writeln!(
+            f,
+            "\n| Work | Ciphers and signatures | Hashes | Sockets | Disk | Floor | hushcast | Times the floor |"
+        )?;
+        writeln!(f, "|---|---|---|---|---|---|---|---|")?;
+        for (work, ours, Floor { ciphers, hashes, sockets, disk }) in &self.floors {
+            let floor = ciphers + hashes + sockets + disk;
+            let cell = |part: f64| if part > 0.0 { Figure(part, ours.1).to_string() } else { String::new() };
+            let parts = [*ciphers, *hashes, *sockets, *disk, floor].map(cell).join(" | ");
+            writeln!(f, "| {work} | {parts} | {ours} | {} |", Figure(ours.0 / floor, "×"))?;
         }
         writeln!(f, "\n| Work | Figure | At ten times the size |\n|---|---|---|")?;
         self.timings.iter().try_for_each(|(work, usual, tenfold)| {

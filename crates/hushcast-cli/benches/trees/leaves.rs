@@ -10,8 +10,8 @@ use hushcast_waku::{Config, Node};
 use tokio::runtime::Runtime;
 use tokio::sync::mpsc::Receiver;
 
+use crate::nodes::wait_for;
 use crate::support::{Home, Up};
-use crate::wait_for;
 
 const TEXT: &[u8] = b"plain text";
 

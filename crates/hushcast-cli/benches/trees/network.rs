@@ -8,32 +8,11 @@ use std::time::{Duration, Instant};
 use hushcast::{DEFAULT_CLUSTER, DEFAULT_SHARD_COUNT};
 use hushcast_waku::{Config, Node, WakuMessage};
 
+use crate::nodes::{feed, network, wait_for};
 use crate::support::{Home, Running, Up, brief};
-use crate::wait_for;
 
 const NODES: usize = 30;
 const PACE: Duration = Duration::from_millis(50);
-
-/// Each node names only the one before it, and Kademlia does the rest.
-fn network(size: usize) -> Vec<(Home, Up)> {
-    let mut nodes: Vec<(Home, Up)> = Vec::new();
-    for _ in 0..size {
-        let home = Home::new();
-        let peer = nodes.last().into_iter().flat_map(|(_, up)| ["--peer", &up.address]);
-        let up = home.up(&Vec::from_iter(peer.chain(["--trees", "--no-store"])));
-        nodes.push((home, up));
-    }
-    let enough = (size as u64 - 1).min(20);
-    nodes.iter().for_each(|(home, _)| wait_for(|| home.status()["trees"]["neighbours"].as_u64().unwrap() >= enough));
-    nodes
-}
-
-/// The first writes `name`, and the others follow it.
-fn feed(nodes: &[(Home, Up)], name: &str) {
-    nodes[0].0.ok(&["new", name, "--kind", "feed"]);
-    let code = nodes[0].0.ok(&["invite", name]).text();
-    nodes[1..].iter().for_each(|(home, _)| _ = home.ok(&["join", &code]));
-}
 
 /// A line that takes a packet to itself.
 fn line(number: usize) -> String {
@@ -142,29 +121,4 @@ pub fn bytes() {
         "{NODES} nodes, 10 followers, {MESSAGES} messages: bytes sent by tree {tree}, by shard {flood} ({:.1}×); idle {idle}",
         flood as f64 / tree as f64
     );
-}
-
-pub fn speed() {
-    let nodes = network(3);
-    feed(&nodes, "feed");
-    let listener = listen(&nodes[1].0, "feed");
-    let timed = |what: &str, args: &[&str], input: String, count: usize| {
-        let start = Instant::now();
-        nodes[0].0.feed(&[&["send", "feed"], args].concat(), input.as_bytes()).ok();
-        (0..count).for_each(|_| assert_eq!(listener.event()["event"], "message"));
-        println!("{what}, from `send` to a follower's `listen`: {:.3?}", start.elapsed());
-    };
-    timed("a first message", &[], "hello".into(), 1);
-    timed("one short message", &[], "hello".into(), 1);
-    timed("one of 1 MiB", &[], "x".repeat(1 << 20), 1);
-    for count in [10_000, 100_000] {
-        timed(&format!("{count} lines of 60 bytes"), &["--lines"], format!("{:060}\n", 0).repeat(count), count);
-    }
-    let passing = Home::new();
-    passing.ok(&["join", &nodes[0].0.ok(&["invite", "feed", "--role", "member"]).text()]);
-    for (what, args) in [("send", ["send", "feed", "hello"]), ("listen --once", ["listen", "feed", "--once"])] {
-        let start = Instant::now();
-        (0..10).for_each(|_| _ = passing.ok(&args));
-        println!("`{what}` without `up`: {:.3?}", start.elapsed() / 10);
-    }
 }
