@@ -52,7 +52,7 @@ pub(super) struct Joining {
     #[serde(skip)]
     ask_at: u64,
     #[serde(skip)]
-    asked_at: u64,
+    asked_at: Option<u64>,
     #[serde(skip)]
     asks: Backoff,
     /// The name of our frame. Everyone who holds the invite hears the answers to all, and only ours is worth a handshake.
@@ -112,7 +112,7 @@ impl Engine {
             seed: Secret::random(cx.rng),
             member,
             ask_at: 0,
-            asked_at: 0,
+            asked_at: None,
             asks: Backoff::default(),
             request: None,
         };
@@ -160,7 +160,7 @@ impl Engine {
                 && self.carrier.budget.admit(Class::Ordinary, Claimant::Invite(id))
             {
                 joining.ask_at = cx.after(joining.asks.next(SECOND, 2, HOUR));
-                joining.asked_at = cx.now.steady;
+                joining.asked_at = Some(cx.now.steady);
                 alarm.set(joining.ask_at);
                 if let Ok((_, frame)) = joining.replay(&self.identity) {
                     let envelope = joining.door.request_keys().seal(cx.rng, cx.now.wall, &frame);
@@ -181,7 +181,8 @@ impl Engine {
         let (Some((request, verdict)), Some(joining)) = (answer, self.joinings.transient(id)) else { return Ok(()) };
         if joining.request.is_some_and(|ours| ours != request) {
             // The inviter is working through a queue, which asking again would only lengthen.
-            joining.ask_at = joining.ask_at.max(cx.after(2 * SECOND).min(joining.asked_at + LONGEST_QUEUE));
+            let queued_until = joining.asked_at.map_or(0, |at| cx.after(2 * SECOND).min(at + LONGEST_QUEUE));
+            joining.ask_at = joining.ask_at.max(queued_until);
             return Ok(());
         }
         let Ok((mut handshake, frame)) = joining.replay(&self.identity) else { return Ok(()) };

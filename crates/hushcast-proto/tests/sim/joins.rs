@@ -393,3 +393,15 @@ fn requests_that_cross_their_answer_get_no_second_one() {
     // Nothing else is as large as a welcome with this roster.
     assert_eq!(world.sent[before..].iter().filter(|sent| sent.publish.payload.len() > 1024).count(), 1);
 }
+
+#[test]
+fn answers_to_others_do_not_put_off_a_first_request() {
+    let mut world = unjoined(5);
+    let invite = world.invite(InviteOptions { uses: 4, ..InviteOptions::default() });
+    world.move_to(4, Place::Offline);
+    world.ask_to_join(4, &invite).unwrap();
+    (1..4).for_each(|home| assert_eq!(outcome(&mut world, home, &invite), joined()));
+    world.move_to(4, Place::Connected);
+    world.run(SECOND);
+    assert_eq!(world.homes[4].engine.join_state(&invite), joined());
+}
