@@ -57,8 +57,7 @@ impl Session {
     pub async fn current_home(&mut self) -> Outcome<Home> {
         let home = self.home().await?;
         if !home.is_serving()? {
-            // The report says it if no peer can be reached.
-            let _stale = timeout(ASIDE, home.catch_up()).await;
+            catch_up_briefly(&home).await;
         }
         Ok(home)
     }
@@ -67,7 +66,7 @@ impl Session {
     pub async fn home_with(&mut self, channel: &str) -> Outcome<Home> {
         let home = self.home().await?;
         if channel.contains('/') && home.channel(channel).await.is_err() {
-            let _stale = timeout(ASIDE, home.catch_up()).await;
+            catch_up_briefly(&home).await;
         }
         Ok(home)
     }
@@ -82,6 +81,11 @@ impl Session {
             None => Ok(()),
         }
     }
+}
+
+/// What follows says it if no peer can be reached.
+pub async fn catch_up_briefly(home: &Home) {
+    let _stale = timeout(ASIDE, home.catch_up()).await;
 }
 
 /// Without `up`, a change reaches the other members only if this command sends it.

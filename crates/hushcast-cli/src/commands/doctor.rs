@@ -10,7 +10,7 @@ use super::rln;
 use crate::args::duration;
 use crate::failure::{Failure, Outcome};
 use crate::output::{plural, rfc3339, rough};
-use crate::session::Session;
+use crate::session::{Session, catch_up_briefly};
 
 /// Half of what stores allow.
 const CLOCK_TOLERANCE: u64 = 10_000;
@@ -41,7 +41,10 @@ fn finding(verdict: Verdict, check: &'static str, words: impl Into<String>) -> F
 }
 
 pub async fn run(session: &mut Session, args: Doctor) -> Outcome {
-    let findings = examine(&session.current_home().await?, args.need_history).await?;
+    let home = session.home().await?;
+    // Also under `up`, which may have started so lately that its peers have yet to answer.
+    catch_up_briefly(&home).await;
+    let findings = examine(&home, args.need_history).await?;
     let problems = findings.iter().filter(|finding| finding["status"] == "problem").count();
     let rows = findings.into_iter().map(|finding| {
         let cells = ["check", "status", "detail"].map(|name| finding[name].as_str().unwrap_or_default().into());

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 use std::{fs, thread};
 
+use crate::node::wait_for;
 use crate::support::*;
 
 /// A line to a node that delays what the node sends, and counts it. Returns the node's address through it.
@@ -78,7 +79,7 @@ fn a_store_that_garbles_what_it_holds_hides_nothing_that_another_has() {
     let (honest, lying) = (hubs[0].up(&[]), hubs[1].up(&[]));
     let (writer, reader) = writer_and_reader(&[&honest.address, &lying.address], &[], "group");
     let both_connected = writer.up(&["--no-store"]);
-    writer.ok(&["doctor"]);
+    wait_for(|| writer.run(&["doctor"]).status == 0);
     writer.ok(&["send", "ops", "text", "--wait", "stored"]);
     drop(both_connected);
 
